@@ -1,0 +1,64 @@
+"""The `retigon` command."""
+
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from retigon_node import __version__
+from retigon_node.cli import analyze, cases, intake, keeping, node, review, status, training, users
+from retigon_node.cli.options import Config, Exit
+from retigon_node.cli.output import say
+from retigon_node.errors import ConfigError, RetigonError, TableError
+
+app = typer.Typer(
+    help="Screens fundus photographs for glaucoma, from the camera to the PACS. For research and evaluation only.",
+    epilog="Exit codes: 0 all is well; 1 something failed or needs a person; 2 a mistake in the command, configuration or table.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+PANELS = {
+    "Run a node": (node.init, node.check, node.serve, node.demo, status.status),
+    "Photographs": (analyze.analyze, intake.import_, intake.backfill, cases.requeue, cases.release),
+    "Keep": (keeping.backup, keeping.restore, keeping.resume, keeping.verify, users.audit),
+    "Models": (training.train, training.calibrate, training.evaluate),
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+for name, group in (("cases", cases.app), ("review", review.app), ("users", users.app)):
+    app.add_typer(group, name=name, no_args_is_help=True, rich_help_panel="Cases and people")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"retigon-node {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    config: Config = None,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    if config:  # So that --config may also come before the command.
+        os.environ["RETIGON_CONFIG"] = str(config)
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")  # The DICOM libraries' warnings quote patients' names.
+    try:
+        app()
+    except RetigonError as error:
+        say(f"Error: {error}", "red", stderr=True)
+        sys.exit(Exit.USAGE if isinstance(error, ConfigError | TableError) else Exit.PROBLEM)
+    except OSError as error:
+        say(f"Error: {error.filename or 'input or output'}: {error.strerror or error}.", "red", stderr=True)
+        sys.exit(Exit.PROBLEM)

@@ -1,0 +1,152 @@
+"""`retigon demo`: a camera, a node and a PACS, all on loopback."""
+
+import io
+import queue
+import secrets
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from PIL import ImageFilter
+from pydicom import Dataset, uid
+from pydicom.encaps import get_frame
+from pynetdicom import AllStoragePresentationContexts, build_context, evt
+
+from retigon_node.accounts.users import add_user
+from retigon_node.cli.output import console, print_table, say
+from retigon_node.daemon.roles import Role
+from retigon_node.daemon.supervisor import serve
+from retigon_node.dicom.network import NATIVE, application_entity, associate
+from retigon_node.dicom.parse import parse
+from retigon_node.errors import PeerError, RetigonError
+from retigon_node.images import open_image
+from retigon_node.log import configure_logging
+from retigon_node.sample import as_camera_sends, sample_jpeg
+from retigon_node.settings import Destination, Settings
+from retigon_node.store.database import open_store
+
+LOOPBACK = "127.0.0.1"
+PATIENCE_SECONDS = 600
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _blurred(jpeg: bytes) -> bytes:
+    spoiled = io.BytesIO()
+    open_image(jpeg).filter(ImageFilter.GaussianBlur(14)).save(spoiled, "JPEG", quality=90)
+    return spoiled.getvalue()
+
+
+def _lines(content: Dataset) -> Iterator[tuple[str, str]]:
+    """The findings in a report's content tree."""
+    for entry in content.get("ContentSequence", ()):
+        name = entry.ConceptNameCodeSequence[0].CodeMeaning if "ConceptNameCodeSequence" in entry else ""
+        if entry.ValueType == "NUM" and entry.RelationshipType == "CONTAINS":
+            yield name, str(entry.MeasuredValueSequence[0].NumericValue)
+        elif entry.ValueType == "CODE" and entry.RelationshipType == "CONTAINS" and name != "Finding":
+            yield name, entry.ConceptCodeSequence[0].CodeMeaning
+        elif entry.ValueType == "TEXT" and name in ("Algorithm Version", "Summary", "Notice"):
+            yield name, entry.TextValue
+        yield from _lines(entry)
+
+
+class Demo:
+    def __init__(self, stack: ExitStack) -> None:
+        self.archived: queue.Queue[bytes] = queue.Queue()
+        pacs = application_entity("PACS")
+        for context in AllStoragePresentationContexts:
+            pacs.add_supported_context(str(context.abstract_syntax), [uid.JPEGBaseline8Bit, *NATIVE])
+        server = pacs.start_server(
+            (LOOPBACK, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, self._archive)]
+        )
+        assert server
+        stack.callback(pacs.shutdown)
+        self.settings = Settings.model_validate(
+            {
+                "data_dir": stack.enter_context(tempfile.TemporaryDirectory()),
+                "reserve_mb": 0,
+                "log_level": "error",
+                "listener": {"port": free_port()},
+                "web": {"port": free_port()},
+                "model": {"workers": 1},
+                "senders": [{"ae_title": "CAMERA", "host": LOOPBACK}],
+                "destinations": [
+                    {"name": "pacs", "ae_title": "PACS", "host": LOOPBACK, "port": server.server_address[1]}
+                ],
+            }
+        )
+        self.stop = threading.Event()
+        self.node: Future[None] = stack.enter_context(ThreadPoolExecutor(1)).submit(
+            serve, self.settings, list(Role), self.stop
+        )
+        stack.callback(self.stop.set)
+
+    def _archive(self, event: evt.Event) -> int:
+        self.archived.put(event.encoded_dataset())
+        return 0
+
+    def _patiently(self) -> Iterator[None]:
+        for _ in range(PATIENCE_SECONDS * 10):
+            yield
+            if self.stop.wait(0.1) or self.node.done():
+                self.node.result()
+                break
+        raise RetigonError("The demo's node did not answer.")
+
+    def photograph(self, dataset: Dataset) -> dict[str, bytes]:
+        """Send it as a camera would, and return what reaches the PACS, by modality."""
+        node = Destination(name="node", ae_title="RETIGON", host=LOOPBACK, port=self.settings.listener.port)
+        for _ in self._patiently():
+            with suppress(PeerError):
+                association = associate(
+                    "CAMERA", node, [build_context(dataset.SOPClassUID, uid.JPEGBaseline8Bit)]
+                )
+                break
+        status = association.send_c_store(dataset).get("Status")
+        association.release()
+        if status != 0:
+            raise RetigonError("The demo's node did not store the photograph.")
+        for _ in self._patiently():
+            if self.archived.qsize() == 2:
+                break
+        return {parse(data).Modality: data for data in (self.archived.get(), self.archived.get())}
+
+
+def run_demo(out: Path, *, stay: bool) -> None:
+    configure_logging("demo", "text", "error")
+    out.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        demo = Demo(stack)
+        say(
+            f"CAMERA sends a photograph of a healthy left eye by C-STORE to RETIGON at {LOOPBACK}:{demo.settings.listener.port}."
+        )
+        with console(stderr=True).status("Grading. The first run also prepares the model for this machine."):
+            source = as_camera_sends(sample_jpeg())
+            received = demo.photograph(source)
+        report = parse(received["SR"])
+        say(f"\nThe PACS received this Structured Report, in study {report.StudyInstanceUID}:\n", "bold")
+        print_table((), _lines(report))
+        (out / "report.dcm").write_bytes(received["SR"])
+        (out / "picture.dcm").write_bytes(received["OT"])
+        (out / "picture.jpg").write_bytes(get_frame(parse(received["OT"]).PixelData, 0))
+        say(f"\nReport:  {(out / 'report.dcm').resolve()}\nPicture: {(out / 'picture.jpg').resolve()}")
+        if stay:
+            _offer_the_page(demo, source)
+
+
+def _offer_the_page(demo: Demo, first: Dataset) -> None:
+    demo.photograph(as_camera_sends(_blurred(sample_jpeg()), StudyDate="20270109", PatientID=first.PatientID))
+    password = secrets.token_urlsafe(12)
+    with closing(open_store(demo.settings)) as store:
+        add_user(store, "demo", "demo", "Demo, Reviewer", password, reviewer=True, administrator=True)
+    say(f"\nA blurred photograph is waiting for review at {demo.settings.web.url}", "bold")
+    say(f"Log in as demo with the password {password} (for this run only). Press Enter to stop.")
+    with suppress(EOFError, KeyboardInterrupt):
+        input()

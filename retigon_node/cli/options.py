@@ -1,0 +1,106 @@
+"""Options and set-up that several commands share."""
+
+import getpass
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from enum import IntEnum, StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from retigon_node.errors import ConfigError
+
+if TYPE_CHECKING:
+    from retigon_node.model.runtime import Runtime
+    from retigon_node.settings import Settings
+    from retigon_node.store.database import Store
+
+
+class Exit(IntEnum):
+    PROBLEM = 1
+    USAGE = 2
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", "-c", envvar="RETIGON_CONFIG", help="The configuration file; by default ./retigon.toml."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and change nothing.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, help="Show at most this many.")]
+BundleFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--bundle", envvar="RETIGON_MODEL__BUNDLE", help="A model bundle; by default the shipped one."
+    ),
+]
+DeviceChoice = Annotated[
+    Device,
+    typer.Option(
+        envvar="RETIGON_MODEL__DEVICE", case_sensitive=False, help="auto uses CUDA when there is a GPU."
+    ),
+]
+Float32 = Annotated[
+    bool, typer.Option("--float32", envvar="RETIGON_MODEL__FLOAT32", help="Never use reduced precision.")
+]
+CaseId = Annotated[int, typer.Argument(metavar="ID", help="A case number.")]
+CaseIds = Annotated[
+    list[int] | None, typer.Argument(metavar="[ID]...", min=1, max=2**63 - 1, help="Case numbers.")
+]
+Study = Annotated[str | None, typer.Option(help="Only this Study Instance UID.")]
+Patient = Annotated[str | None, typer.Option(help="Only this patient ID.")]
+Issuer = Annotated[str | None, typer.Option(help="Only this issuer of patient IDs.")]
+Since = Annotated[
+    str | None,
+    typer.Option(help="Only since a date or time (2027-01-31, 2027-01-31T14:00) or age (90m, 12h, 7d)."),
+]
+
+
+def moment(text: str | None) -> float | None:
+    """Local time, unless the text names a zone."""
+    if text is None:
+        return None
+    if age := re.fullmatch(r"(\d{1,6}) ?([mhd])", text.strip().lower()):
+        return time.time() - int(age[1]) * {"m": 60, "h": 3600, "d": 86_400}[age[2]]
+    try:
+        return datetime.fromisoformat(re.sub(r"^(\d{4})[./](\d\d)[./]", r"\1-\2-", text.strip())).timestamp()
+    except (ValueError, OverflowError) as error:
+        raise ConfigError(
+            f"{text!r} is not a time. Write the year first (2027-01-31), or an age (12h, 7d)."
+        ) from error
+
+
+def actor() -> str:
+    try:
+        return f"cli:{getpass.getuser()}"
+    except (KeyError, OSError):  # A container can run as a user with no name.
+        return "cli"
+
+
+def runtime_for(device: Device, float32: bool = False) -> "Runtime":
+    from retigon_node.model.device import choose_device
+    from retigon_node.model.runtime import Runtime
+
+    return Runtime(device=choose_device(device.value), float32=float32)
+
+
+@contextmanager
+def node(config: Path | None, *, create: bool = False) -> Iterator[tuple["Settings", "Store"]]:
+    from retigon_node.settings import load_settings
+    from retigon_node.store.database import open_store
+
+    settings = load_settings(config)
+    with closing(open_store(settings, create=create)) as store:
+        yield settings, store

@@ -1,0 +1,50 @@
+"""Small pieces of data sets."""
+
+import uuid
+
+from pydicom import Dataset
+from pydicom.encaps import encapsulate
+from pydicom.uid import UID
+
+from retigon_node.records import Header
+
+
+def new_uid() -> UID:
+    return UID(f"2.25.{uuid.uuid4().int}")
+
+
+def item(**attributes: object) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def coded(value: str, scheme: str, meaning: str) -> Dataset:
+    return item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
+
+
+def pointer(sop_class_uid: str, sop_instance_uid: str, **more: object) -> Dataset:
+    return item(ReferencedSOPClassUID=sop_class_uid, ReferencedSOPInstanceUID=sop_instance_uid, **more)
+
+
+def source_pointer(header: Header, frame: int) -> Dataset:
+    frames = {"ReferencedFrameNumber": frame + 1} if header.frames > 1 else {}
+    return pointer(header.sop_class_uid, header.sop_instance_uid, **frames)
+
+
+def jpeg_pixels(jpeg: bytes, columns: int, rows: int) -> Dataset:
+    """The Image Pixel module for one baseline colour JPEG."""
+    pixels = item(
+        SamplesPerPixel=3,
+        PhotometricInterpretation="YBR_FULL_422",
+        PlanarConfiguration=0,
+        Rows=rows,
+        Columns=columns,
+        BitsAllocated=8,
+        BitsStored=8,
+        HighBit=7,
+        PixelRepresentation=0,
+    )
+    pixels.add_new("PixelData", "OB", encapsulate([jpeg]))
+    return pixels

@@ -1,0 +1,143 @@
+"""pynetdicom, hardened: bounded reads, timeouts on every socket, and errors that name their cause."""
+
+import socket
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pydicom import uid
+from pynetdicom import AE, Association, _config, evt
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.transport import AssociationSocket
+
+from retigon_node.errors import PeerError
+from retigon_node.records import MAX_OBJECT_BYTES
+from retigon_node.settings import Destination
+from retigon_node.tls import tls_context
+
+PDU_BYTES = 2**18
+CONNECT_SECONDS = 10
+ANSWER_SECONDS = 20
+SILENCE_SECONDS = 30
+IDLE_SECONDS = 300
+
+NATIVE = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+TRANSFER_SYNTAXES = (
+    uid.JPEGBaseline8Bit,
+    uid.JPEGExtended12Bit,
+    uid.JPEGLossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLSLossless,
+    uid.JPEGLSNearLossless,
+    uid.JPEG2000Lossless,
+    uid.JPEG2000,
+    uid.RLELossless,
+    *NATIVE,
+    uid.ExplicitVRBigEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+)
+
+_config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+_config.STORE_SEND_CHUNKED_DATASET = True  # A file then goes out byte for byte.
+_config.VALIDATORS["AE"] = lambda title: (len(title) <= 16, "too long")  # Cameras pad titles with NULs.
+
+
+class BoundedSocket(AssociationSocket):
+    """Reads a PDU in few calls, and hangs up on a peer that sends more than one object's worth unanswered."""
+
+    unanswered = 0
+    overflowed = False
+
+    def recv(self, nr_bytes: int) -> bytearray:
+        self.unanswered += nr_bytes
+        limit = 1.01 * MAX_OBJECT_BYTES if self.assoc.is_established else 4 * PDU_BYTES
+        if self.unanswered > limit or not self.socket:
+            self.overflowed = self.assoc.is_established
+            raise ConnectionAbortedError
+        buffer, filled = bytearray(nr_bytes), 0
+        while filled < nr_bytes and (count := self.socket.recv_into(memoryview(buffer)[filled:])):
+            filled += count
+            self._acknowledge()
+        return buffer if filled == nr_bytes else buffer[:filled]
+
+    def send(self, bytestream: bytes) -> None:
+        self.unanswered = 0
+        super().send(bytestream)
+
+    def _acknowledge(self) -> None:
+        """A peer that leaves Nagle's algorithm on would otherwise wait 40 ms for each delayed ACK."""
+        if self.socket and hasattr(socket, "TCP_QUICKACK"):
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+def _harden(event: evt.Event) -> None:
+    connection = event.assoc.dul.socket
+    assert connection and connection.socket
+    connection.__class__ = BoundedSocket  # pynetdicom has no hook for choosing the class.
+    connection.socket.settimeout(SILENCE_SECONDS)
+    connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+HARDEN = (evt.EVT_CONN_OPEN, _harden)
+
+
+def application_entity(title: str) -> AE:
+    entity = AE(title)
+    entity.maximum_pdu_size = PDU_BYTES
+    entity.connection_timeout = entity.acse_timeout = CONNECT_SECONDS
+    entity.dimse_timeout = ANSWER_SECONDS
+    entity.network_timeout = IDLE_SECONDS
+    return entity
+
+
+def _why_unreachable(destination: Destination) -> str:
+    """pynetdicom only logs the socket's error, so find it again."""
+    try:
+        with socket.create_connection((destination.host, destination.port or 0), 2) as connection:
+            if destination.tls:
+                tls_context(destination.tls).wrap_socket(connection, server_hostname=destination.host).close()
+    except OSError as error:
+        return f"cannot be reached ({error.strerror or error})"
+    return (
+        "closed the connection or did not answer: check the port, and whether it expects TLS or a certificate"
+    )
+
+
+def associate(
+    title: str,
+    destination: Destination,
+    contexts: Iterable[PresentationContext],
+    handlers: Sequence[Any] = (),
+    roles: Sequence[Any] = (),
+) -> Association:
+    """The result is not established if the peer accepted none of the contexts."""
+    assert destination.host and destination.port and destination.ae_title
+    peer = f"{destination.ae_title} at {destination.host}:{destination.port}"
+    try:
+        association = application_entity(title).associate(
+            destination.host,
+            destination.port,
+            list(contexts),
+            destination.ae_title,
+            max_pdu=PDU_BYTES,
+            ext_neg=list(roles),
+            tls_args=(tls_context(destination.tls), destination.host) if destination.tls else None,
+            evt_handlers=[HARDEN, *handlers],
+        )
+    except OSError as error:
+        raise PeerError(f"{peer} cannot be reached ({error.strerror})") from error
+    if association.is_rejected:
+        reason = association.acceptor.primitive.reason_str if association.acceptor.primitive else "no reason"
+        raise PeerError(f"{peer} rejected the association ({reason}): check that it knows {title}")
+    if not association.is_established and not association.rejected_contexts:
+        raise PeerError(f"{peer} {_why_unreachable(destination)}")
+    return association
+
+
+def unpadded(title: str) -> str:
+    return title.strip("\0 ")
+
+
+def caller_of(association: Association) -> str:
+    request = association.requestor.primitive
+    return f"{unpadded(request.calling_ae_title) if request else '?'}@{association.requestor.address}"

@@ -1,0 +1,121 @@
+"""A file to a `Finding`, for the worker, `analyze` and evaluation alike."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from retigon_node.errors import RetigonError, UndecodableError
+from retigon_node.images import WORKING_SIDE, Photo, decode, open_image
+from retigon_node.model.pipeline import Model
+from retigon_node.paths import read_file
+from retigon_node.records import Finding, Header, Outcome, is_dicom
+
+DECODE_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One frame, ready for the model: its pixels, or why there are none."""
+
+    photo: Photo | None = None
+    header: Header | None = None
+    problem: str | None = None
+
+
+def dicom_subjects(
+    data: bytes, frames: Iterable[int] | None = None, side: int = WORKING_SIDE
+) -> Iterator[Subject]:
+    # pydicom takes a fifth of a second to import, which a folder of JPEG files need not pay.
+    from retigon_node.dicom.header import read_header
+    from retigon_node.dicom.parse import parse
+    from retigon_node.dicom.pixels import decode_frame
+
+    dataset = parse(data)
+    header = read_header(dataset)
+    for index in range(header.frames) if frames is None else frames:
+        try:
+            yield Subject(
+                None if header.exclusion else decode_frame(dataset, index, side), header, header.exclusion
+            )
+        except UndecodableError as error:
+            yield Subject(None, header, str(error))
+
+
+def _upright(photo: Photo, image: Image.Image) -> Photo:
+    """As a viewer shows it: cup height means nothing in a photograph lying on its side."""
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if orientation == 1:
+        return photo
+    turned = Image.fromarray(photo.pixels)
+    turned.getexif()[ExifTags.Base.Orientation] = orientation
+    return replace(photo, pixels=np.asarray(ImageOps.exif_transpose(turned)))
+
+
+def file_subjects(path: Path) -> Iterator[Subject]:
+    """Each frame of a DICOM file, or the picture in an image file."""
+    data = read_file(path)
+    if is_dicom(data):
+        yield from dicom_subjects(data)
+        return
+    image = open_image(data)
+    try:
+        yield Subject(_upright(decode(image), image))
+    except UndecodableError as error:
+        yield Subject(problem=str(error))
+
+
+def read_photo(path: Path) -> Photo:
+    subject = next(file_subjects(path))
+    if not subject.photo:
+        raise UndecodableError(subject.problem)
+    return subject.photo
+
+
+def grade(model: Model, subjects: Sequence[Subject]) -> list[Finding]:
+    examined = iter(model.examine([subject.photo for subject in subjects if subject.photo]))
+    findings = []
+    for subject in subjects:
+        header = subject.header
+        if not subject.photo:
+            outcome = Outcome.DECLINED if header and header.exclusion else Outcome.UNGRADABLE
+            finding = Finding(outcome=outcome, model=model.manifest.version, reason=subject.problem)
+        elif (finding := next(examined)).outcome is Outcome.DECLINED and header and header.ophthalmic:
+            finding = replace(finding, outcome=Outcome.UNGRADABLE)
+        findings.append(finding)
+    return findings
+
+
+def grade_files(model: Model, paths: Iterable[Path], batch: int) -> Iterator[list[Finding] | RetigonError]:
+    """For each path in turn, a finding per frame or the error. Files are decoded ahead of the model."""
+
+    def start(path: Path) -> tuple[Subject, Iterator[Subject]] | RetigonError:
+        subjects = file_subjects(path)
+        try:
+            return next(subjects), subjects
+        except RetigonError as error:
+            return error
+
+    with ThreadPoolExecutor(min(batch + 1, 8)) as pool:
+        started = (pool.submit(start, path) for path in paths)
+        ahead: deque[Future[tuple[Subject, Iterator[Subject]] | RetigonError]] = deque()
+        while True:
+            ahead.extend(islice(started, batch + DECODE_AHEAD - len(ahead)))
+            if not ahead:
+                return
+            files = [ahead.popleft().result() for _ in range(min(batch, len(ahead)))]
+            firsts = iter(grade(model, [file[0] for file in files if isinstance(file, tuple)]))
+            for file in files:
+                if isinstance(file, tuple):
+                    yield [next(firsts), *(grade(model, [subject])[0] for subject in file[1])]
+                else:
+                    yield file
+
+
+def most_serious(findings: Iterable[Finding]) -> Finding:
+    return max(findings, key=lambda finding: (finding.outcome.gravity, finding.probability or 0))

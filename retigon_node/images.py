@@ -1,0 +1,93 @@
+"""Decodes image streams to RGB, at no more resolution than grading and the result picture use."""
+
+import io
+from dataclasses import dataclass
+from typing import cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from retigon_node.errors import UndecodableError, UnreadableError
+
+Pixels = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+MAX_PIXELS = 80_000_000
+WORKING_SIDE = 768
+"""The shorter side is never reduced below this."""
+
+Image.MAX_IMAGE_PIXELS = None  # check_size has the lower limit and the clearer message.
+
+
+@dataclass(frozen=True)
+class Photo:
+    pixels: Pixels
+    """Rows × columns × RGB."""
+    scale: int = 1
+    """Source pixels along the side of one of these."""
+
+
+def check_size(columns: int, rows: int) -> None:
+    if columns * rows > MAX_PIXELS:
+        raise UndecodableError(
+            f"{columns} × {rows} pixels is above the limit of {MAX_PIXELS // 10**6} megapixels"
+        )
+
+
+def shrink(pixels: Pixels, factor: int) -> Pixels:
+    """Average blocks of factor × factor pixels, dropping the incomplete ones."""
+    if factor <= 1:
+        return pixels
+    rows, columns = pixels.shape[0] // factor, pixels.shape[1] // factor
+    whole = pixels[: rows * factor, : columns * factor]
+    return cast(Pixels, cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA))
+
+
+def _halvings(shorter: int, side: int) -> int:
+    """Only powers of two, which the JPEG decoders offer, so that every encoding is reduced alike."""
+    return max(1, shorter // side).bit_length() - 1
+
+
+def working_photo(pixels: Pixels, side: int, scale: int = 1) -> Photo:
+    factor = 2 ** _halvings(min(pixels.shape[:2]), side)
+    return Photo(shrink(pixels, factor), scale * factor)
+
+
+def decode(image: Image.Image, side: int = WORKING_SIDE) -> Photo:
+    """Decode an opened image. JPEG is reduced inside its decoder, which is several times faster."""
+    check_size(*image.size)
+    columns = image.width
+    image.draft(None, (side, side))
+    try:
+        image.load()
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UndecodableError(f"the pixels cannot be decoded ({error})") from error
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    # When a stream ends early but has its end marker, libjpeg fills the rest with mid-grey and no error.
+    if image.format == "JPEG" and (pixels[-1] == 128).all() and (pixels[0] != 128).any():
+        raise UndecodableError("the pixels cannot be decoded (the JPEG stream is truncated)")
+    return working_photo(pixels, side, round(columns / image.width))
+
+
+def open_image(data: bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF"))
+    except UnidentifiedImageError as error:
+        raise UnreadableError("not a DICOM, JPEG, PNG or TIFF file") from error
+    except OSError as error:
+        raise UnreadableError(f"the image's header is damaged ({error})") from error
+
+
+def signature(photo: Photo) -> bytes:
+    """The colour and the detail of each cell of a coarse grid, which survive transcoding."""
+    overview = shrink(photo.pixels, max(1, min(photo.pixels.shape[:2]) // 192))
+    detail = cv2.convertScaleAbs(cv2.Laplacian(overview[..., 1], cv2.CV_16S), alpha=4)
+    return cv2.resize(np.dstack([overview, detail]), (12, 12), interpolation=cv2.INTER_AREA).tobytes()
+
+
+def same_picture(first: bytes, second: bytes) -> bool:
+    one, other = (np.frombuffer(cells, np.uint8).reshape(-1, 4).astype(int) for cells in (first, second))
+    difference = np.abs(one - other)
+    return bool(difference[:, :3].max() <= 3 and (difference[:, 3] <= 3 + 0.15 * one[:, 3]).all())

@@ -1,0 +1,1 @@
+"""The ways in, all through one accept."""

@@ -1,0 +1,1 @@
+"""Pixels in, a finding out. Knows nothing of DICOM or SQL."""

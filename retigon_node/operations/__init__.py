@@ -1,0 +1,1 @@
+"""What an administrator needs to know about a node."""

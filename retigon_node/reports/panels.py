@@ -1,0 +1,89 @@
+"""The views of a photograph that people are shown: whole, and the disc with outlines or saliency."""
+
+import base64
+import math
+from typing import cast
+
+import cv2
+import numpy as np
+
+from retigon_node.images import Photo, Pixels, shrink
+from retigon_node.records import Disc, Saliency
+
+DISC_COLOUR = (80, 230, 255)
+CUP_COLOUR = (30, 30, 140)
+SPAN = 2.0
+SUBPIXEL_BITS = 4
+
+
+def _window(photo: Photo, x: float, y: float, side: float, size: int) -> Pixels:
+    """A square given in source pixels."""
+    factor = max(1, round(side / photo.scale / size))
+    unit, zoom = photo.scale * factor, size / side
+    linear = unit * zoom
+    matrix = np.array([[linear, 0, -x * zoom], [0, linear, -y * zoom]])
+    matrix[:, 2] += size / 2 + (linear - 1) / 2
+    return cast(Pixels, cv2.warpAffine(shrink(photo.pixels, factor), matrix, (size, size)))
+
+
+def whole(photo: Photo, size: int, disc: Disc | None = None) -> Pixels:
+    """Nothing is cut off. A frame marks the part that is shown enlarged."""
+    rows, columns = (length * photo.scale for length in photo.pixels.shape[:2])
+    side = max(rows, columns)
+    view = _window(photo, columns / 2, rows / 2, side, size)
+    if disc:
+        centre = (np.array((disc.x - columns / 2, disc.y - rows / 2)) / side + 0.5) * size
+        half = disc.diameter * SPAN / 2 * size / side
+        cv2.rectangle(
+            view,
+            np.rint(centre - half).astype(int).tolist(),
+            np.rint(centre + half).astype(int).tolist(),
+            (255, 255, 255),
+        )
+    return view
+
+
+def enlarged(photo: Photo, disc: Disc, size: int) -> Pixels:
+    return _window(photo, disc.x, disc.y, disc.diameter * SPAN, size)
+
+
+def with_outlines(view: Pixels, disc: Disc) -> Pixels:
+    drawn, size = view.copy(), len(view)
+    for outline, colour in ((disc.outline, DISC_COLOUR), (disc.cup_outline, CUP_COLOUR)):
+        if outline:
+            points = (np.array(outline) - (disc.x, disc.y)) * size / (disc.diameter * SPAN) + (size - 1) / 2
+            fixed = np.rint(points * 2**SUBPIXEL_BITS).astype(np.int32)
+            cv2.polylines(drawn, [fixed], True, colour, 2, cv2.LINE_AA, SUBPIXEL_BITS)
+    return drawn
+
+
+def heat_map(saliency: Saliency, size: int) -> Pixels:
+    """Blue for little influence, red for much."""
+    cells = math.isqrt(len(saliency.heat))
+    grid = (np.reshape(saliency.heat, (cells, cells)) * 2.2 + 20).astype(np.uint8)
+    smooth = cv2.resize(grid, (size, size), interpolation=cv2.INTER_CUBIC)
+    return cast(Pixels, cv2.cvtColor(cv2.applyColorMap(smooth, cv2.COLORMAP_JET), cv2.COLOR_BGR2RGB))
+
+
+def with_saliency(photo: Photo, disc: Disc, saliency: Saliency, size: int) -> Pixels:
+    """Over the green channel in grey, so that the retina's own red is not read as heat."""
+    green = cv2.extractChannel(_window(photo, disc.x, disc.y, saliency.side, size), 1)
+    return cast(
+        Pixels,
+        cv2.addWeighted(cv2.cvtColor(green, cv2.COLOR_GRAY2RGB), 0.75, heat_map(saliency, size), 0.4, 0),
+    )
+
+
+def jpeg(pixels: Pixels) -> bytes:
+    """Baseline and 4:2:2, as DICOM's YBR_FULL_422 promises."""
+    options = [
+        cv2.IMWRITE_JPEG_QUALITY,
+        88,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR_422,
+    ]
+    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+def data_url(pixels: Pixels) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg(pixels)).decode()}"

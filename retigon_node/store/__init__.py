@@ -1,0 +1,1 @@
+"""Tables, queue, outbox and files. All SQL is here."""

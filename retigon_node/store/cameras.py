@@ -1,0 +1,66 @@
+"""Each camera's results by day, which is what drift is judged on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, case, func, select
+
+from retigon_node.records import Outcome
+from retigon_node.store import health
+from retigon_node.store.database import Store
+from retigon_node.store.sql import DAY, upsert
+from retigon_node.store.tables import analyses, camera_days, cases, instances
+
+HISTORY_DAYS = 97
+
+
+def tally(store: Store) -> None:
+    """Count again from the day before the last one counted. Backfills and repeated analyses do not count."""
+    with store.read() as db:
+        today = int(health.now(db) // DAY)
+        first = max(today - HISTORY_DAYS, (db.scalar(select(func.max(camera_days.c.day))) or 0) - 1)
+    earlier = analyses.alias()
+    repeated = select(earlier.c.id).where(
+        earlier.c.case_id == analyses.c.case_id, earlier.c.id < analyses.c.id
+    )
+    shares = {
+        "positive": Outcome.GLAUCOMA_SUSPECTED,
+        "uncertain": Outcome.UNCERTAIN,
+        "ungradable": Outcome.UNGRADABLE,
+    }
+    query = (
+        select(
+            instances.c.camera,
+            func.count().label("photographs"),
+            func.avg(analyses.c.unfamiliarity).label("unfamiliarity"),
+        )
+        .add_columns(
+            *(func.count(case((analyses.c.outcome == o, 1))).label(name) for name, o in shares.items())
+        )
+        .join_from(analyses, cases)
+        .join(instances)
+        .where(analyses.c.outcome != Outcome.DECLINED, ~instances.c.from_archive, ~repeated.exists())
+        .group_by(instances.c.camera)
+    )
+    for day in range(first, today + 1):
+        with store.read() as db:
+            rows = db.execute(
+                query.where(analyses.c.created_at >= day * DAY, analyses.c.created_at < (day + 1) * DAY)
+            ).all()
+        for row in rows:
+            counts = row._asdict()
+            with store.write() as db:
+                upsert(db, camera_days, {"day": day, "camera": counts.pop("camera")}, counts)
+
+
+def days_since(db: Connection, day: int) -> Sequence[Row[Any]]:
+    return db.execute(select(camera_days).where(camera_days.c.day >= day).order_by(camera_days.c.day)).all()
+
+
+def latest_instance(db: Connection, camera: str) -> Row[Any] | None:
+    return db.execute(
+        select(instances.c.header)
+        .where(instances.c.camera == camera)
+        .order_by(instances.c.id.desc())
+        .limit(1)
+    ).first()

@@ -1,0 +1,50 @@
+"""The append-only history of each case. What people did forms the audit trail."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select, text
+
+from retigon_node.store.sql import NOW
+from retigon_node.store.tables import events
+
+_APPEND = insert(events).values(at=NOW).inline()
+
+
+def record(
+    db: Connection,
+    case_ids: Iterable[int | None],
+    actor: str,
+    action: str,
+    detail: str = "",
+    *,
+    audited: bool = False,
+) -> None:
+    entry = {"actor": actor, "action": action, "detail": detail, "audited": audited}
+    if rows := [entry | {"case_id": case_id} for case_id in case_ids]:
+        db.execute(_APPEND, rows)
+
+
+def audit(
+    db: Connection, actor: str, action: str, detail: str = "", case_ids: Iterable[int | None] = (None,)
+) -> None:
+    record(db, case_ids, actor, action, detail, audited=True)
+
+
+def of_case(db: Connection, case_id: int) -> Sequence[Row[Any]]:
+    columns = events.c["at", "actor", "action", "detail"]
+    return db.execute(select(*columns).where(events.c.case_id == case_id).order_by(events.c.id)).all()
+
+
+def audit_trail(
+    db: Connection, *, actor: str | None, case_id: int | None, since: float | None, limit: int
+) -> Sequence[Row[Any]]:
+    """Newest first."""
+    query = select(*events.c["at", "actor", "action", "case_id", "detail"]).where(text("audited"))
+    if actor:
+        query = query.where(events.c.actor == actor)
+    if case_id:
+        query = query.where(events.c.case_id == case_id)
+    if since:
+        query = query.where(events.c.at >= since)
+    return db.execute(query.order_by(events.c.id.desc()).limit(limit)).all()

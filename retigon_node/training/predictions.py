@@ -1,0 +1,65 @@
+"""What the model said of each row, from grading the photographs or from columns already in the table."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from rich.progress import Progress
+
+from retigon_node.errors import RetigonError, TableError
+from retigon_node.grading import grade_files, most_serious
+from retigon_node.model.pipeline import Model
+from retigon_node.records import Eye, Finding, Outcome
+from retigon_node.training.photos import Row
+
+Prediction = tuple[Row, Finding]
+
+
+def predict(model: Model, rows: Sequence[Row], batch: int, progress: Progress) -> list[Prediction]:
+    """Through the served path. A file that cannot be read counts as ungradable."""
+    graded, version = grade_files(model, (row.path for row in rows), batch), model.manifest.version
+    return [
+        (
+            row,
+            Finding(outcome=Outcome.UNGRADABLE, model=version, reason=str(result))
+            if isinstance(result, RetigonError)
+            else most_serious(result),
+        )
+        for row, result in zip(progress.track(rows, description="Grading"), graded, strict=True)
+    ]
+
+
+def recorded(row: Row, threshold: float | None) -> Prediction:
+    line = row.line
+    probability, threshold = line.number("probability"), threshold or line.number("threshold")
+    if probability is not None and not 0 <= probability <= 1:
+        raise line.error("probability", "between 0 and 1")
+    outcome = line.choice("outcome", {**{o.value: o for o in Outcome}, "error": Outcome.UNGRADABLE})
+    if probability is None:
+        outcome = Outcome.UNGRADABLE
+    elif threshold is None:
+        raise TableError(f"{line.place} has no threshold. Add that column, or give --threshold.")
+    elif outcome is not Outcome.UNCERTAIN:
+        outcome = Outcome.GLAUCOMA_SUSPECTED if probability >= threshold else Outcome.NO_GLAUCOMA
+    return row, Finding(
+        outcome=outcome, model=line.text("model"), probability=probability, threshold=threshold
+    )
+
+
+def as_frame(predictions: Sequence[Prediction], columns: Sequence[str] = ()) -> pd.DataFrame:
+    """The labelled rows, with the table's own `columns` under the prefix "by:"."""
+    return pd.DataFrame(
+        {
+            "index": index,
+            "label": row.label,
+            "patient": row.patient,
+            "eye": f"{row.patient}/{row.line.text('visit')}/{index if row.eye is Eye.UNKNOWN else row.eye}",
+            "probability": float("nan") if finding.probability is None else finding.probability,
+            "positive": finding.probability is not None and finding.probability >= (finding.threshold or 0),
+            "gravity": finding.outcome.gravity,
+            **{f"by:{column}": row.line.text(column).lower() or "unknown" for column in columns},
+            "by:source": row.source,
+            "by:high_myopia": {True: "yes", False: "no", None: "unknown"}[row.high_myopia],
+        }
+        for index, (row, finding) in enumerate(predictions)
+        if row.label is not None
+    )

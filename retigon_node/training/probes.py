@@ -1,0 +1,86 @@
+"""Measurements that need the pixels: outlines against masks, and how far a changed copy moves the score."""
+
+import io
+from collections.abc import Callable, Sequence
+
+import cv2
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+from rich.progress import Progress
+
+from retigon_node.grading import read_photo
+from retigon_node.images import decode, open_image
+from retigon_node.model.pipeline import Model
+from retigon_node.training.metrics import Figures
+from retigon_node.training.predictions import Prediction
+
+STABILITY_PHOTOS = 200
+
+
+def _recompressed(image: Image.Image) -> Image.Image:
+    stream = io.BytesIO()
+    image.save(stream, "JPEG", quality=75)
+    return open_image(stream.getvalue())
+
+
+CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
+    "half the resolution": lambda image: ImageOps.scale(image, 0.5, Image.Resampling.LANCZOS),
+    "double the resolution": lambda image: ImageOps.scale(image, 2),
+    "mirrored": ImageOps.mirror,
+    "JPEG quality 75": _recompressed,
+}
+
+
+def stability(model: Model, predictions: Sequence[Prediction], progress: Progress) -> list[Figures]:
+    scored = [(row, finding.probability) for row, finding in predictions if finding.probability is not None]
+    sample = [scored[index] for index in np.random.default_rng(0).permutation(len(scored))[:STABILITY_PHOTOS]]
+    moves: dict[str, list[float]] = {name: [] for name in CHANGES}
+    for row, probability in progress.track(sample, description="Grading changed copies"):
+        image = Image.fromarray(read_photo(row.path).pixels)
+        for name, finding in zip(
+            CHANGES, model.examine([decode(change(image)) for change in CHANGES.values()]), strict=True
+        ):
+            if finding.probability is not None:
+                moves[name].append(abs(finding.probability - probability))
+    return [
+        {
+            "change": name,
+            "cases": len(moved),
+            "no_longer_graded": len(sample) - len(moved),
+            "mean_change": float(np.mean(moved)),
+        }
+        for name, moved in moves.items()
+        if moved
+    ]
+
+
+def _against_mask(prediction: Prediction) -> dict[str, float]:
+    row, finding = prediction
+    assert row.mask
+    if not finding.disc:
+        return {"disc_found": 0}
+    with Image.open(row.mask) as image:
+        regions = np.asarray(image)
+    scores, outlines = {}, {"disc": finding.disc.outline, "cup": finding.disc.cup_outline}
+    for level, (name, outline) in enumerate(list(outlines.items())[: 1 + row.mask_has_cup], 1):
+        drawn, truth = np.zeros(regions.shape, np.uint8), regions >= level
+        if outline:
+            cv2.fillPoly(drawn, [np.rint((np.array(outline) - 0.5) * 16).astype(np.int32)], (1,), shift=4)
+        scores[f"{name}_dice"] = 2 * float((drawn & truth).sum()) / max(1, int(drawn.sum() + truth.sum()))
+    if row.mask_has_cup:
+        scores["vcdr_error"] = abs(
+            (finding.vcdr or 0) - (regions == 2).any(axis=1).sum() / regions.any(axis=1).sum()
+        )
+    return {"disc_found": scores["disc_dice"] >= 0.5, **scores}
+
+
+def outlines(predictions: Sequence[Prediction]) -> list[Figures]:
+    """By source. A disc counts as found when the photograph was graded and Dice is at least 0.5."""
+    masked = [prediction for prediction in predictions if prediction[0].mask]
+    if not masked:
+        return []
+    by_source = pd.DataFrame(map(_against_mask, masked), dtype=float).groupby(
+        [row.source for row, _ in masked]
+    )
+    return [{"source": source, "cases": len(part), **part.mean().dropna()} for source, part in by_source]

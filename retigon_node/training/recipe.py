@@ -1,0 +1,62 @@
+"""A recipe: the TOML file that says which networks to train, and how."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from retigon_node.errors import ConfigError
+from retigon_node.model.bundle import ClassifierSpec, SegmenterSpec, Spec, Version
+from retigon_node.shipped import shipped
+
+
+class Schedule(Spec):
+    steps: int = Field(gt=0)
+    batch: int = Field(gt=1)
+    learning_rate: float = Field(gt=0)
+    pretrained: bool = True
+
+
+class SegmenterRecipe(Schedule):
+    network: SegmenterSpec
+
+
+class ClassifierRecipe(Schedule):
+    network: ClassifierSpec
+    frozen_blocks: int = Field(ge=0)
+    layer_decay: float = Field(gt=0, le=1)
+    drop_path: float = Field(ge=0, lt=1)
+    label_smoothing: float = Field(ge=0, lt=1)
+    consistency_weight: float = Field(ge=0)
+    cup_weight: float = Field(ge=0)
+    validate_every: int = Field(gt=0)
+    validation_photos: int = Field(gt=1)
+
+
+class SourceRecipe(Spec):
+    credit: str = "not stated"
+    terms: str = "not stated"
+    weight: float = Field(default=1.0, gt=0)
+    """The source's relative share of the classifier's batches."""
+
+
+class Recipe(Spec):
+    version: Version
+    seed: int = Field(ge=0)
+    specificity: float | None = Field(default=None, gt=0, lt=1)
+    """The wanted specificity on validation data; without it, the threshold maximises the G-mean."""
+    segmenter: SegmenterRecipe
+    classifier: ClassifierRecipe
+    sources: dict[str, SourceRecipe] = Field(default_factory=dict)
+
+    def source(self, name: str) -> SourceRecipe:
+        return self.sources.get(name, SourceRecipe())
+
+
+def load_recipe(name_or_path: str) -> Recipe:
+    named = shipped("models/recipes") / f"{name_or_path}.toml"
+    path = named if named.is_file() else Path(name_or_path)
+    try:
+        return Recipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError, ValidationError) as error:
+        raise ConfigError(f"The recipe {path} cannot be used: {error}") from error

@@ -1,0 +1,77 @@
+"""An evaluation as one self-contained HTML page."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
+
+from retigon_node.grading import read_photo
+from retigon_node.records import RESEARCH_NOTICE
+from retigon_node.reports import panels
+from retigon_node.training.metrics import Figures, calibration_bins, is_flagged
+from retigon_node.training.predictions import Prediction, as_frame
+
+GALLERY = 6
+TILE = 200
+
+
+def _plots(predictions: Sequence[Prediction]) -> str:
+    scored = as_frame(predictions).dropna(subset="probability")
+    figure = Figure((12, 3.8), layout="constrained")
+    roc, reliability, spread = figure.subplots(1, 3)
+    for name, part in (("every case", scored), ("without flagged", scored[~is_flagged(scored)])):
+        if part.label.nunique() == 2:
+            roc.plot(*roc_curve(part.label, part.probability)[:2], label=name)
+        bins = calibration_bins(part)
+        reliability.plot(bins.predicted, bins.observed, "o-", label=name)
+    for label, name in ((False, "no glaucoma"), (True, "glaucoma")):
+        spread.hist(
+            scored.probability[scored.label == label], 25, (0, 1), histtype="step", linewidth=1.5, label=name
+        )
+    roc.set(title="ROC", xlabel="1 − specificity", ylabel="Sensitivity")
+    reliability.set(title="Calibration", xlabel="Probability", ylabel="Share with glaucoma")
+    spread.set(title="Scores", xlabel="Probability", ylabel="Photographs")
+    for axes in (roc, reliability):
+        axes.plot((0, 1), (0, 1), ":", color="grey", label="chance" if axes is roc else "ideal")
+    for axes in figure.axes:
+        axes.legend(frameon=False)
+    encoded = io.BytesIO()
+    figure.savefig(encoded, format="png", dpi=110)
+    return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def _worst(predictions: Sequence[Prediction], *, label: bool) -> list[dict[str, Any]]:
+    wrong = [
+        (row, finding)
+        for row, finding in predictions
+        if row.label is label
+        and finding.disc
+        and ((finding.probability or 0) >= (finding.threshold or 0)) is not label
+    ]
+    tiles = []
+    for row, finding in sorted(wrong, key=lambda error: error[1].probability or 0, reverse=not label)[
+        :GALLERY
+    ]:
+        photo, disc = read_photo(row.path), finding.disc
+        assert disc and finding.saliency
+        pair = np.hstack(
+            [panels.enlarged(photo, disc, TILE), panels.with_saliency(photo, disc, finding.saliency, TILE)]
+        )
+        tiles.append({"name": row.line.text("path"), "finding": finding, "picture": panels.data_url(pair)})
+    return tiles
+
+
+def html_report(results: Figures, predictions: Sequence[Prediction]) -> str:
+    templates = Environment(loader=PackageLoader("retigon_node.training", ""), autoescape=True)
+    gallery = {
+        "Missed glaucoma": _worst(predictions, label=True),
+        "False alarms": _worst(predictions, label=False),
+    }
+    return templates.get_template("report.html").render(
+        results, plots=_plots(predictions), gallery=gallery, notice=RESEARCH_NOTICE
+    )

@@ -1,0 +1,95 @@
+"""Reads a CSV as people and spreadsheets save it, with errors that name the line."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from retigon_node.errors import TableError
+
+Meaning = TypeVar("Meaning")
+
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-"}
+TITLE_LINES = 20
+
+
+def column_name(heading: str) -> str:
+    return re.sub(r"[\s_-]+", "_", heading.strip().lower())
+
+
+@dataclass(frozen=True)
+class Line:
+    place: str
+    cells: Mapping[str, str]
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def error(self, column: str, expected: str) -> TableError:
+        return TableError(f"{self.place}: {column} is {self.text(column)!r}; it must be {expected}.")
+
+    def choice(self, column: str, meanings: Mapping[str, Meaning]) -> Meaning | None:
+        """None for a missing value."""
+        word = re.sub(r"^(\d)[.,]0+$", r"\1", column_name(self.text(column)))
+        if word in meanings:
+            return meanings[word]
+        if self.text(column).lower() in MISSING:
+            return None
+        raise self.error(column, f"empty or one of {', '.join(meanings)}")
+
+    def number(self, column: str) -> float | None:
+        """A comma is a decimal mark: no column of these tables reaches a thousand."""
+        text = self.text(column).replace(",", ".").replace("−", "-")
+        if text.lower() in MISSING:
+            return None
+        try:
+            value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(column, "a number")
+        return value
+
+
+def _find_header(lines: list[str], required: Collection[str]) -> tuple[int, str] | None:
+    for number, line in enumerate(lines[:TITLE_LINES]):
+        for separator in ",;\t|":
+            headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if set(required) <= set(map(column_name, headings)):
+                return number, separator
+    return None
+
+
+def read_table(path: Path, required: Collection[str]) -> list[Line]:
+    try:
+        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    except OSError as error:
+        raise TableError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise TableError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    try:
+        if not (header := _find_header(lines, required)):
+            raise TableError(f"{path} has no header row with the columns {', '.join(required)}.")
+        skipped, separator = header
+        reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True)
+        columns = [column_name(heading) for heading in next(reader)]
+        if repeated := [name for name in columns if name and columns.count(name) > 1]:
+            raise TableError(f"{path} has two columns named {repeated[0]}.")
+        table = []
+        for row in reader:
+            place, cells = f"{path}, line {skipped + reader.line_num}", [cell.strip() for cell in row]
+            if any(cells[len(columns) :]):
+                raise TableError(
+                    f"{place} has more cells than the header. Quote values that hold {separator!r}."
+                )
+            if any(cells) and list(map(column_name, cells[: len(columns)])) != columns:
+                table.append(Line(place, dict(zip(columns, cells + [""] * len(columns), strict=False))))
+    except csv.Error as error:
+        raise TableError(f"{path} is not valid CSV: {error}.") from error
+    if not table:
+        raise TableError(f"{path} has a header but no rows.")
+    return table

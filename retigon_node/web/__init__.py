@@ -1,0 +1,1 @@
+"""The pages, STOW-RS, health and metrics."""

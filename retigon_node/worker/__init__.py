@@ -1,0 +1,1 @@
+"""Claim, grade, build, commit."""
