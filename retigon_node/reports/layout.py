@@ -78,6 +78,7 @@ def _group(layout: Layout, structure: Code, **content: object) -> sr.Measurement
 def lay_out(layout: Layout) -> Dataset:
     source = item(
         SOPClassUID=layout.source_class,
+        Modality="OP",
         Rows=layout.rows,
         Columns=layout.columns,
         **dict.fromkeys(("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"), PLACEHOLDER),

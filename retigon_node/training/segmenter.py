@@ -59,7 +59,11 @@ def _outlined_example(row: Row, rng: Generator, size: int, *, close: bool) -> tu
     assert row.mask
     item = _outlined(row.path, row.mask)
     stop = np.ones((size, size, 1), np.uint8)
-    if close:
+    if close and not row.cropped and rng.random() < 0.15:
+        # A first look can be wrong, so the second must be able to find nothing.
+        elsewhere = _jitter(item.field, rng, 1, 0.3)
+        square = replace(elsewhere, side=item.disc.side * log_uniform(rng, 1, 2.9))
+    elif close:
         square = _jitter(item.disc, rng, log_uniform(rng, 1.45, 2.9), 0.22)
     elif rng.random() < 0.45:
         square = replace(_jitter(item.field, rng, rng.uniform(0.85, 1.3), 0.06), angle=rng.uniform(0, 6.3))
@@ -73,12 +77,26 @@ def _outlined_example(row: Row, rng: Generator, size: int, *, close: bool) -> tu
     return cut(item.pixels, square, size) * stop, cut(planes, square, size) * stop
 
 
+def _widen_cup(view: Pixels, masks: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
+    """Swell the disc's middle and thin its rim: outlined photographs have few large cups."""
+    rows, columns = np.nonzero(masks[..., 0] > 127)
+    if not len(rows):
+        return view, masks
+    centre, radius = np.array([columns.mean(), rows.mean()]), math.sqrt(len(rows) / math.pi)
+    offsets = np.dstack(np.meshgrid(*[np.arange(len(view))] * 2)) - centre
+    depth = np.maximum(1 - np.square(offsets / radius).sum(axis=2, keepdims=True) ** 2, 0)
+    origins = (centre + offsets * (1 - rng.uniform(0, 0.4) * depth)).astype(np.float32)
+    view, masks = (cast(Pixels, cv2.remap(a, *cv2.split(origins), cv2.INTER_LINEAR)) for a in (view, masks))
+    return view, masks
+
+
 class Examples:
     def __init__(self, rows: Sequence[Row], size: int) -> None:
         self.size = size
         self.rows = rows
         self.whole = [row for row in rows if row.mask and not row.cropped]
         self.cupped = [row for row in rows if row.mask and row.mask_has_cup]
+        self.glaucomatous = [row for row in self.cupped if row.label]
         if not self.whole or not self.cupped:
             raise TableError(
                 "Stage 1 needs training rows with masks, some of whole photographs and some with a cup. "
@@ -97,8 +115,12 @@ class Examples:
             view, known = field.view(size), (False, False)
         else:
             pool = self.cupped if kind < 0.53 else self.whole
+            if kind < 0.32:
+                pool = self.glaucomatous or pool
             row = pool[rng.integers(len(pool))]
-            view, masks = _outlined_example(row, rng, size, close=kind < 0.66)
+            view, masks = _outlined_example(row, rng, size, close=kind < 0.68)
+            if kind < 0.53 and rng.random() < 0.4:
+                view, masks = _widen_cup(view, masks, rng)
             known = (True, row.mask_has_cup)
         view = resample(relight(view, rng), rng, round(size * min(1, log_uniform(rng, 0.45, 1.8))))
         view = cast(Pixels, cv2.resize(view, (size, size)))
