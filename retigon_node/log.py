@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 
 def describe(error: BaseException) -> str:
-    """The cause of an error, safe to log and store. Other libraries' messages can quote values, so are left out."""
+    """An error's cause, safe to log. Other libraries' messages can quote values, so are left out."""
     if isinstance(error, RetigonError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

@@ -246,9 +246,8 @@ def _explain(error: ValidationError) -> str:
     for problem in error.errors():
         key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
         plain = {"extra_forbidden": "unknown key", "missing": "this key is required"}
-        lines.append(
-            f"  {key[1:] or 'file'}: {plain.get(problem['type'], problem['msg'].removeprefix('Value error, '))}"
-        )
+        cause = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        lines.append(f"  {key[1:] or 'file'}: {cause}")
     return "\n".join(lines)
 
 
@@ -261,7 +260,8 @@ def load_settings(path: Path | None) -> Settings:
             written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         except OSError as error:
             raise ConfigError(
-                f"{file} cannot be read: {error.strerror}. Write one with `retigon init`, or name it with --config."
+                f"{file} cannot be read: {error.strerror}. "
+                "Write one with `retigon init`, or name it with --config."
             ) from error
         except ValueError as error:
             raise ConfigError(f"{file} is not valid TOML in UTF-8: {error}.") from error

@@ -64,7 +64,7 @@ def log_in(store: Store, typed_name: str, password: str, address: str) -> str:
         noted, user = [users.note_attempt(db, key) for key in limits], users.named(db, name)
     try:
         with _hashing:
-            right = HASHER.verify(user.password_hash if user else _decoy(), password)
+            right: bool = HASHER.verify(user.password_hash if user else _decoy(), password)
     except VerificationError:
         right = False
     token = secrets.token_urlsafe(32)

@@ -29,7 +29,7 @@ def hash_password(password: str) -> str:
 
 
 def signing_name(full_name: str) -> str:
-    """As a DICOM person name. Without a comma nobody can tell which part is the family name, so it stays whole."""
+    """As a DICOM person name. Without a comma the family name cannot be told, so it stays whole."""
     name = "^".join(part.strip() for part in full_name.split(",", 1))
     if not name.strip("^") or len(name.encode()) > 63 or not name.isprintable() or set(name) & set("\\="):
         raise ConfigError('A full name is like "Family, Given": up to 63 bytes, without \\ or =.')

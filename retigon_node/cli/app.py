@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -14,15 +15,17 @@ from retigon_node.cli.output import say
 from retigon_node.errors import ConfigError, RetigonError, TableError
 
 app = typer.Typer(
-    help="Screens fundus photographs for glaucoma, from the camera to the PACS. For research and evaluation only.",
-    epilog="Exit codes: 0 all is well; 1 something failed or needs a person; 2 a mistake in the command, configuration or table.",
+    help="Screens fundus photographs for glaucoma, from the camera to the PACS. "
+    "For research and evaluation only.",
+    epilog="Exit codes: 0 all is well; 1 something failed or needs a person; "
+    "2 a mistake in the command, configuration or table.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-PANELS = {
+PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run a node": (node.init, node.check, node.serve, node.demo, status.status),
     "Photographs": (analyze.analyze, intake.import_, intake.backfill, cases.requeue, cases.release),
     "Keep": (keeping.backup, keeping.restore, keeping.resume, keeping.verify, users.audit),

@@ -145,7 +145,8 @@ def show(case_id: CaseId, config: Config = None, as_json: Json = False) -> None:
         ]
         events = [row._asdict() | {"at": local_time(row.at)} for row in history.of_case(db, case.id)]
         history.audit(db, actor(), "viewed", case_ids=[case.id])
-    described = _described(case) | {"path": case.file and str(settings.data_dir / case.file.path)}
+    described = _described(case)
+    described["path"] = case.file and str(settings.data_dir / case.file.path)
     if as_json:
         print_json(described | {"objects": objects, "history": events})
         return
@@ -187,7 +188,8 @@ def withdraw(
         )
     else:
         say(
-            f"Case {case_id} is withdrawn. Remove these from study {case.header.study_uid} in the PACS, where it has them:"
+            f"Case {case_id} is withdrawn. "
+            f"Remove these from study {case.header.study_uid} in the PACS, where it has them:"
         )
         print_table(("Object", "UID"), ((kind, uid) for uid, kind in remove.items()))
 

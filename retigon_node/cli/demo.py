@@ -125,7 +125,8 @@ def run_demo(out: Path, *, stay: bool) -> None:
     with ExitStack() as stack:
         demo = Demo(stack)
         say(
-            f"CAMERA sends a photograph of a healthy left eye by C-STORE to RETIGON at {LOOPBACK}:{demo.settings.listener.port}."
+            "CAMERA sends a photograph of a healthy left eye by C-STORE "
+            f"to RETIGON at {LOOPBACK}:{demo.settings.listener.port}."
         )
         with console(stderr=True).status("Grading. The first run also prepares the model for this machine."):
             source = as_camera_sends(sample_jpeg())

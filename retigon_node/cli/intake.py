@@ -119,10 +119,8 @@ def backfill(
                     if job.is_done(series):
                         counts["series_done_before"] += 1
                     elif dry_run:
-                        say(
-                            f"{calendar_date(series.date)}  series {series.uid}  {series.instances or '?'} instances",
-                            stderr=as_json,
-                        )
+                        size = f"{series.instances or '?'} instances"
+                        say(f"{calendar_date(series.date)}  series {series.uid}  {size}", stderr=as_json)
                     else:
                         retrieved, failure = job.retrieve(series)
                         counts.update(photographs_retrieved=retrieved, failed=bool(failure))

@@ -46,7 +46,7 @@ def init(
 
 
 def check(config: Config = None, as_json: Json = False) -> None:
-    """Test the configuration: disk, database, model, device, ports and every peer. Stores nothing in a PACS."""
+    """Test the disk, database, model, device, ports and every peer. Stores nothing in a PACS."""
     from retigon_node.daemon.check import run_checks
     from retigon_node.settings import load_settings
 

@@ -30,7 +30,8 @@ def status(config: Config = None, as_json: Json = False) -> None:
             "Cases": _counts(report["cases"]),
             "Silent": report["silent"],
             "Outcomes": _counts(report["outcomes"]),
-            "Review": f"{report['reviews']['waiting']} waiting, {report['referrals']['waiting']} open referrals",
+            "Review": f"{report['reviews']['waiting']} waiting",
+            "Referrals": f"{report['referrals']['waiting']} open",
             "Cameras": cameras,
             "Disk": f"{report['disk']['free_mb']} MB free",
         }

@@ -68,7 +68,8 @@ class Child:
 
     def _run_once(self) -> tuple[int, str]:
         command = [sys.executable, "-P", "-m", "retigon_node.daemon.child", self.assignment.role.value]
-        environment, said = CHILD_ENVIRONMENT | dict(os.environ), []
+        environment = CHILD_ENVIRONMENT | dict(os.environ)
+        said: list[str] = []
         with subprocess.Popen(
             command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
         ) as process:

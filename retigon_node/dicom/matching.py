@@ -3,9 +3,10 @@
 from fnmatch import fnmatchcase
 
 from pydicom import DataElement, Dataset
+from pydicom.tag import Tag
 
-CHARACTER_SET = 0x00080005
-NOT_KEYS = {CHARACTER_SET, 0x00080201}
+CHARACTER_SET = Tag("SpecificCharacterSet")
+NOT_KEYS = {CHARACTER_SET, Tag("TimezoneOffsetFromUTC")}
 
 
 def _in_range(wanted: str, value: str) -> bool:

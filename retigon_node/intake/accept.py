@@ -98,7 +98,7 @@ class Refusal:
 
 
 def receive(store: Store, settings: Settings, data: bytes, origin: Origin) -> Receipt | Refusal:
-    """`accept` for a network peer: whatever goes wrong, it is told to keep its copy, and the cause is recorded."""
+    """`accept` for a network peer: on any fault it is told to keep its copy, and the cause is recorded."""
     try:
         return accept(store, settings, data, origin)
     except Exception as error:  # The protocol boundary.

@@ -86,7 +86,8 @@ class Backfill:
         *matches, (final, _) = association.send_c_find(query, FIND)
         if final.get("Status") != 0:
             raise PeerError(
-                f"{self.archive.name} did not finish a query ({_status(final)}). Check that it lets this node query."
+                f"{self.archive.name} did not finish a query ({_status(final)}). "
+                "Check that it lets this node query."
             )
         return [match for _, match in matches if match]
 

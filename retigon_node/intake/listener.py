@@ -31,7 +31,7 @@ DRAIN_SECONDS = 5
 
 @dataclass(frozen=True)
 class Service:
-    """What one kind of caller may use. Handlers are bound per association, so no other caller can reach them."""
+    """What one kind of caller may use. Handlers are bound per association, so no other can reach them."""
 
     callers: Sequence[tuple[str, str]]
     """AE title and host."""
@@ -58,10 +58,8 @@ def _as_offered(context: PresentationContext, offers: Sequence[PresentationConte
         for s in offer.transfer_syntax
     ]
     assert context.abstract_syntax
-    ordered = build_context(
-        context.abstract_syntax,
-        [s for s in offered if s in context.transfer_syntax] or context.transfer_syntax,
-    )
+    usable = [syntax for syntax in offered if syntax in context.transfer_syntax] or context.transfer_syntax
+    ordered = build_context(context.abstract_syntax, [*usable])
     ordered.scu_role, ordered.scp_role = context.scu_role, context.scp_role
     return ordered
 
@@ -105,7 +103,7 @@ class Listener:
         association = event.assoc
         request, address = association.requestor.primitive, association.requestor.address
         assert request
-        # pynetdicom swallows this handler's errors and goes on, so nothing but an echo is bound until the end.
+        # pynetdicom swallows this handler's errors and goes on, so the services are bound last.
         calling, called, own = (
             unpadded(request.calling_ae_title),
             unpadded(request.called_ae_title),

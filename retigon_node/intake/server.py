@@ -22,7 +22,8 @@ class Server(ThreadedAssociationServer):
     def __init__(self, *arguments: Any, handshake_failed: Callable[[str, str], None], **options: Any) -> None:
         self.handshake_failed = handshake_failed
         self.opening = threading.BoundedSemaphore(MAX_OPENING)
-        super().__init__(*arguments, request_handler=Opening, **options)
+        options["request_handler"] = Opening
+        super().__init__(*arguments, **options)
 
     def get_request(self) -> tuple[socket.socket, tuple[str, int]]:
         """Without the TLS handshake, which would block every other caller."""

@@ -81,11 +81,13 @@ def _delivery_problems(status: dict[str, Any]) -> list[str]:
         if to["error"] or to["oldest_seconds"] > LONG_WAIT_SECONDS:
             cause = to["error"] or ("not committed yet" if to["uncommitted"] else "not sent yet")
             problems.append(
-                f"{pending} objects are waiting for {to['name']}, for up to {duration(to['oldest_seconds'])}: {cause}"
+                f"{pending} objects are waiting for {to['name']}, "
+                f"for up to {duration(to['oldest_seconds'])}: {cause}"
             )
         if to["failed"]:
             problems.append(
-                f"{to['failed']} objects failed at {to['name']}: {to['refusal']}. Fix that, then: retigon requeue --failed"
+                f"{to['failed']} objects failed at {to['name']}: {to['refusal']}. "
+                "Fix that, then: retigon requeue --failed"
             )
     return problems
 
@@ -109,7 +111,8 @@ def _problems(status: dict[str, Any]) -> list[str]:
     for name in ("reviews", "referrals"):
         if overdue := status[name]["overdue"]:
             problems.append(
-                f"{overdue} {name} are overdue; the oldest has waited {duration(status[name]['oldest_seconds'])}."
+                f"{overdue} {name} are overdue; "
+                f"the oldest has waited {duration(status[name]['oldest_seconds'])}."
             )
     problems += [
         f"{count} cases are flagged: {flag}. See: retigon cases list --flagged"

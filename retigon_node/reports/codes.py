@@ -1,5 +1,6 @@
 """The coded concepts of the Structured Report. Those with no standard code use a private scheme."""
 
+from highdicom.sr import CodedConcept
 from pydicom.sr.coding import Code
 
 from retigon_node.records import Eye, Outcome
@@ -47,5 +48,5 @@ EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 SUMMARY = Code("121111", "DCM", "Summary")
 NOTICE = Code("notice", PRIVATE, "Notice")
 TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
-PERSON = Code("121006", "DCM", "Person")
-DEVICE = Code("121007", "DCM", "Device")
+PERSON = CodedConcept("121006", "DCM", "Person")
+DEVICE = CodedConcept("121007", "DCM", "Device")

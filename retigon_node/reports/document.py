@@ -64,7 +64,7 @@ def patient_and_study(header: Header) -> Dataset:
 
 
 def finish(dataset: Dataset, header: Header, site: Site, transfer_syntax: UID) -> Document:
-    """Give the object its identity, and encode it. Each has its own series, as viewers show one SR per series."""
+    """Name and encode the object. Each has its own series, as viewers show one SR per series."""
     now = datetime.now().astimezone()
     dataset.update(patient_and_study(header))
     dataset.update(

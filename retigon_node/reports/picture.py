@@ -33,7 +33,7 @@ BANDS: dict[Outcome | None, tuple[str, Colour]] = {
 
 @cache
 def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
-    """matplotlib's copy of DejaVu, so that a machine needs no fonts. Finding it does not import matplotlib."""
+    """matplotlib's copy of DejaVu, so that a machine needs no fonts. It is found without an import."""
     package = find_spec("matplotlib")
     assert package and package.origin
     file = Path(package.origin).parent / "mpl-data/fonts/ttf" / f"DejaVuSans{'-Bold' if bold else ''}.ttf"

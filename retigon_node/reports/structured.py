@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from pydicom import DataElement, Dataset, dcmread, dcmwrite, uid
 from pydicom.dataelem import RawDataElement
-from pydicom.tag import Tag
+from pydicom.tag import BaseTag, Tag
 
 from retigon_node.dicom.build import item, new_uid, source_pointer
 from retigon_node.records import Header, Kind, Outline, Reference, Result
@@ -47,7 +47,7 @@ class Node:
     def fill(self, values: Values) -> Dataset:
         if not self.filler and not self.children:
             return self.encoded
-        elements: dict[Tag, DataElement | RawDataElement] = dict(self.encoded.items())
+        elements: dict[BaseTag, DataElement | RawDataElement] = dict(self.encoded.items())
         elements.update(item(**self.filler(values) if self.filler else {}).items())
         if self.children:
             elements[CONTENT] = DataElement(CONTENT, "SQ", [child.fill(values) for child in self.children])

@@ -1,4 +1,4 @@
-"""What people do to a case: claim, sign, withdraw and record a referral. The page, UPS and the CLI share it."""
+"""What people do to a case: claim, sign, withdraw and record a referral."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -85,7 +85,7 @@ def sign(
     actor: str,
     signer: str,
 ) -> None:
-    """`seen` and `seen_decision` are what the reviewer had before them; if either has changed, nothing is signed."""
+    """`seen` and `seen_decision` are what the reviewer saw; if either has changed, nothing is signed."""
     case = locked_case(db, case_id)
     eye = eye_review(db, case)
     if verdict not in SIGNABLE:

@@ -1,10 +1,11 @@
-"""The worklist as a Unified Procedure Step provider (PS3.4 annex CC). UPS proves no person, so it signs nothing."""
+"""The worklist as a Unified Procedure Step provider (PS3.4 annex CC). It signs nothing."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from pydicom import Dataset
 from pynetdicom import build_context, evt
+from pynetdicom.dimse_primitives import N_GET
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import UnifiedProcedureStepPull, UnifiedProcedureStepQuery
 
@@ -82,7 +83,7 @@ class Provider:
                 yield PENDING, answer(query, step)
 
     def _locked(self, db: Db, event: evt.Event) -> Any:
-        uid = str(event.request.RequestedSOPInstanceUID)
+        uid = str(cast(N_GET, event.request).RequestedSOPInstanceUID)
         if item := reviews.item_by_uid(db, uid):
             visits.lock(db, item.visit_id)
         return item and reviews.item_by_uid(db, uid)

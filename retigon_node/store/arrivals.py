@@ -44,7 +44,7 @@ class Admitted:
     case_ids: list[int]
     is_new: bool
     file: Stored | None
-    """The copy that is kept: the arrival's, or for a duplicate the first one's, unless retention removed it."""
+    """The kept copy: the arrival's, or for a duplicate the first one's, unless retention removed it."""
 
 
 def _flag(db: Connection, arrival: Arrival) -> str | None:

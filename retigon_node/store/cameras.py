@@ -1,14 +1,13 @@
 """Each camera's results by day, which is what drift is judged on."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, case, func, select
+from sqlalchemy import Connection, case, func, select
 
 from retigon_node.records import Outcome
 from retigon_node.store import health
 from retigon_node.store.database import Store
-from retigon_node.store.sql import DAY, upsert
+from retigon_node.store.sql import DAY, AnyRow, upsert
 from retigon_node.store.tables import analyses, camera_days, cases, instances
 
 HISTORY_DAYS = 97
@@ -53,11 +52,11 @@ def tally(store: Store) -> None:
                 upsert(db, camera_days, {"day": day, "camera": counts.pop("camera")}, counts)
 
 
-def days_since(db: Connection, day: int) -> Sequence[Row[Any]]:
+def days_since(db: Connection, day: int) -> Sequence[AnyRow]:
     return db.execute(select(camera_days).where(camera_days.c.day >= day).order_by(camera_days.c.day)).all()
 
 
-def latest_instance(db: Connection, camera: str) -> Row[Any] | None:
+def latest_instance(db: Connection, camera: str) -> AnyRow | None:
     return db.execute(
         select(instances.c.header)
         .where(instances.c.camera == camera)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Table, case, delete, func, select, update
+from sqlalchemy import Connection, Table, case, delete, func, select, update
 
-from retigon_node.store.sql import DAY, NOW, insert_new, upsert
+from retigon_node.store.sql import DAY, NOW, AnyRow, insert_new, upsert
 from retigon_node.store.tables import (
     UNDELIVERED,
     CaseState,
@@ -34,7 +34,7 @@ def now(db: Connection) -> float:
     return float(db.execute(select(NOW)).scalar_one())
 
 
-def identity(db: Connection) -> Row[Any]:
+def identity(db: Connection) -> AnyRow:
     return db.execute(select(node)).one()
 
 
@@ -67,7 +67,7 @@ def sign_off(db: Connection, prefix: str) -> None:
     db.execute(delete(processes).where(gone))
 
 
-def living(db: Connection) -> Sequence[Row[Any]]:
+def living(db: Connection) -> Sequence[AnyRow]:
     query = select(*processes.c["name", "role", "error"]).where(processes.c.seen_at > NOW - ALIVE_SECONDS)
     return db.execute(query.order_by(processes.c.name)).all()
 
@@ -84,7 +84,7 @@ def refuse(db: Connection, sender: str, reason: str) -> None:
     db.execute(delete(refusals).where(refusals.c.id.not_in(kept)))
 
 
-def recent_refusals(db: Connection) -> Sequence[Row[Any]]:
+def recent_refusals(db: Connection) -> Sequence[AnyRow]:
     """Of the last day. A refusal is resolved once that sender has stored a photograph since."""
     latest = (
         select(instances.c.sender, instances.c.received_at)
@@ -119,31 +119,31 @@ def silent_count(db: Connection) -> int:
     return _count(db, cases, cases.c.silent)
 
 
-def flag_counts(db: Connection) -> Sequence[Row[Any]]:
+def flag_counts(db: Connection) -> Sequence[AnyRow]:
     flagged = select(cases.c.flag, cases.c.state).where(cases.c.flag.is_not(None)).subquery()
     settled = flagged.c.state.concat("") == CaseState.DONE  # Until then it may turn out to be a duplicate.
     return db.execute(select(flagged.c.flag, func.count()).where(settled).group_by(flagged.c.flag)).all()
 
 
-def oldest_queued(db: Connection) -> Row[Any]:
+def oldest_queued(db: Connection) -> AnyRow:
     """The longest wait among live cases, and an error that some waiting case has met."""
     wait = func.max(case((cases.c.priority == 0, NOW - cases.c.queued_at)))
     query = select(func.coalesce(wait, 0).label("seconds"), func.max(cases.c.error).label("error"))
     return db.execute(query.where(cases.c.state == CaseState.QUEUED)).one()
 
 
-def undelivered(db: Connection) -> Sequence[Row[Any]]:
+def undelivered(db: Connection) -> Sequence[AnyRow]:
     key = deliveries.c["destination", "state"]
     oldest = (NOW - func.min(deliveries.c.created_at)).label("oldest")
     query = select(*key, func.count().label("objects"), oldest, func.max(deliveries.c.error).label("error"))
     return db.execute(query.where(deliveries.c.state.in_(UNDELIVERED)).group_by(*key)).all()
 
 
-def destination_states(db: Connection) -> dict[str, Row[Any]]:
+def destination_states(db: Connection) -> dict[str, AnyRow]:
     return {row.name: row for row in db.execute(select(destinations))}
 
 
-def backlog(db: Connection, *, of_referrals: bool, overdue_days: float) -> Row[Any]:
+def backlog(db: Connection, *, of_referrals: bool, overdue_days: float) -> AnyRow:
     table = referrals if of_referrals else reviews
     overdue = func.count(case((table.c.opened_at < NOW - overdue_days * DAY, 1))).label("overdue")
     oldest = func.coalesce(NOW - func.min(table.c.opened_at), 0).label("oldest_seconds")

@@ -1,11 +1,10 @@
 """The append-only history of each case. What people did forms the audit trail."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, text
+from sqlalchemy import Connection, insert, select, text
 
-from retigon_node.store.sql import NOW
+from retigon_node.store.sql import NOW, AnyRow
 from retigon_node.store.tables import events
 
 _APPEND = insert(events).values(at=NOW).inline()
@@ -31,14 +30,14 @@ def audit(
     record(db, case_ids, actor, action, detail, audited=True)
 
 
-def of_case(db: Connection, case_id: int) -> Sequence[Row[Any]]:
+def of_case(db: Connection, case_id: int) -> Sequence[AnyRow]:
     columns = events.c["at", "actor", "action", "detail"]
     return db.execute(select(*columns).where(events.c.case_id == case_id).order_by(events.c.id)).all()
 
 
 def audit_trail(
     db: Connection, *, actor: str | None, case_id: int | None, since: float | None, limit: int
-) -> Sequence[Row[Any]]:
+) -> Sequence[AnyRow]:
     """Newest first."""
     query = select(*events.c["at", "actor", "action", "case_id", "detail"]).where(text("audited"))
     if actor:

@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from retigon_node.records import Kind, Reference
 from retigon_node.store import history
 from retigon_node.store.files import Stored
 from retigon_node.store.queue import LEASE_SECONDS, backoff
-from retigon_node.store.sql import NOW, upsert
+from retigon_node.store.sql import NOW, AnyRow, upsert
 from retigon_node.store.tables import (
     DeliveryState,
     cases,
@@ -74,13 +74,13 @@ class Parcel:
     file: Stored
 
 
-def _reference(row: Row[Any]) -> Reference:
+def _reference(row: AnyRow) -> Reference:
     return Reference(
         sop_class_uid=row.sop_class_uid, sop_instance_uid=row.sop_instance_uid, series_uid=row.series_uid
     )
 
 
-def _parcel(row: Row[Any]) -> Parcel:
+def _parcel(row: AnyRow) -> Parcel:
     return Parcel(
         id=row.id,
         destination=row.destination,
@@ -143,7 +143,7 @@ def due(db: Connection, destination: str, state: DeliveryState, limit: int) -> l
 def claim(
     db: Connection, parcels: Sequence[Parcel], state: DeliveryState, seconds: float = LEASE_SECONDS
 ) -> list[Parcel]:
-    """Those still due. They fall due again by themselves; sending one twice is harmless, as its UID is the same."""
+    """Those still due. They fall due again by themselves; sending the same UID twice is harmless."""
     won = set(
         db.scalars(_CLAIM, {"ids": [parcel.id for parcel in parcels], "wanted": state, "seconds": seconds})
     )
@@ -182,7 +182,7 @@ def mark_refused(db: Connection, parcel: Parcel, cause: str) -> None:
 
 
 def mark_unsure(db: Connection, parcel: Parcel, cause: str, *, out_of_resources: bool) -> None:
-    """It is retried for ever while the destination is at fault, and fails once others have kept passing it."""
+    """Retried for ever while the destination is at fault; it fails once others have kept passing it."""
     row = db.execute(select(deliveries).where(deliveries.c.id == parcel.id)).one()
     passed = (
         db.scalar(select(destinations.c.last_success_at).where(destinations.c.name == parcel.destination))
@@ -248,7 +248,7 @@ def revive(db: Connection, visit_id: int, case_ids: Collection[int]) -> list[Par
     return parcels
 
 
-def of_case(db: Connection, visit_id: int, case_id: int) -> Sequence[Row[Any]]:
+def of_case(db: Connection, visit_id: int, case_id: int) -> Sequence[AnyRow]:
     columns = (
         *objects.c["kind", "sop_instance_uid", "path"],
         *deliveries.c["destination", "state", "attempts", "error"],

@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
 from retigon_node.records import Eye, Header
 from retigon_node.store import history
 from retigon_node.store.files import Stored
-from retigon_node.store.sql import NOW
+from retigon_node.store.sql import NOW, AnyRow
 from retigon_node.store.tables import CaseState, Priority, cases, instances
 from retigon_node.store.wake import Topic, wake
 
@@ -64,11 +64,11 @@ class Job:
     crashes: int
 
 
-def header_of(row: Row[Any]) -> Header:
+def header_of(row: AnyRow) -> Header:
     return Header(**row.header | {"eye": Eye(row.header["eye"])})
 
 
-def file_of(row: Row[Any]) -> Stored | None:
+def file_of(row: AnyRow) -> Stored | None:
     return Stored(row.path, row.sha256) if row.path else None
 
 

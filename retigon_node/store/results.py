@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, insert, select, update
 
 from retigon_node.errors import NotFoundError
 from retigon_node.records import Decision, Finding, Header, Outcome, Result
 from retigon_node.store import history, queue
 from retigon_node.store.files import Stored
-from retigon_node.store.sql import NOW
+from retigon_node.store.sql import NOW, AnyRow
 from retigon_node.store.tables import WITHDRAWN, CaseState, Priority, analyses, cases, decisions, instances
 
 _FINDING = TypeAdapter(Finding)
@@ -73,7 +73,7 @@ class Case:
         return not self.silent and self.result.outcome not in (None, Outcome.DECLINED)
 
 
-def _case_of(row: Row[Any]) -> Case:
+def _case_of(row: AnyRow) -> Case:
     decision = None
     if row.decision_id:
         verdict = Outcome(row.verdict) if row.verdict else None
@@ -126,7 +126,7 @@ def stored_outcome(result: Result) -> str:
     return result.outcome or WITHDRAWN
 
 
-def same_uid_signatures(db: Connection, job: queue.Job) -> Sequence[Row[Any]]:
+def same_uid_signatures(db: Connection, job: queue.Job) -> Sequence[AnyRow]:
     """The analysed cases that differ from this one in nothing but their pixel bytes."""
     same = (cases.c.visit_id == job.visit_id, cases.c.eye == job.header.eye, cases.c.frame == job.frame)
     query = select(cases.c.id, cases.c.signature).join(instances).where(*same, cases.c.signature.is_not(None))

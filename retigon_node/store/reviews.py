@@ -7,7 +7,6 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Row,
     Select,
     bindparam,
     case,
@@ -19,7 +18,7 @@ from sqlalchemy import (
 )
 
 from retigon_node.store.search import text_matches
-from retigon_node.store.sql import NOW
+from retigon_node.store.sql import NOW, AnyRow
 from retigon_node.store.tables import cases, referrals, reviews, visits
 
 _OPEN = reviews.c.closed_at.is_(None)
@@ -52,15 +51,15 @@ _EYE_ITEM = _ITEMS.where(_of_eye(reviews), _OPEN)
 _EYE_REFERRALS = select(referrals).where(_of_eye(referrals))
 
 
-def eye_cases(db: Connection, visit_id: int, eye_key: str) -> Sequence[Row[Any]]:
+def eye_cases(db: Connection, visit_id: int, eye_key: str) -> Sequence[AnyRow]:
     return db.execute(_EYE_CASES, {"visit": visit_id, "key": eye_key}).all()
 
 
-def eye_item(db: Connection, visit_id: int, eye_key: str) -> Row[Any] | None:
+def eye_item(db: Connection, visit_id: int, eye_key: str) -> AnyRow | None:
     return db.execute(_EYE_ITEM, {"visit": visit_id, "key": eye_key}).first()
 
 
-def item_by_uid(db: Connection, uid: str) -> Row[Any] | None:
+def item_by_uid(db: Connection, uid: str) -> AnyRow | None:
     return db.execute(_ITEMS.where(reviews.c.uid == uid)).first()
 
 
@@ -96,7 +95,7 @@ def _open_items(text: str, reason: str, eye: str) -> Select[Any]:
 
 def worklist(
     db: Connection, *, text: str = "", reason: str = "", eye: str = "", limit: int | None, offset: int = 0
-) -> Sequence[Row[Any]]:
+) -> Sequence[AnyRow]:
     query = _open_items(text, reason, eye).order_by(reviews.c.urgency, reviews.c.id)
     return db.execute(query.limit(limit).offset(offset)).all()
 
@@ -105,7 +104,7 @@ def waiting(db: Connection) -> int:
     return db.execute(select(func.count()).select_from(reviews).where(_OPEN)).scalar_one()
 
 
-def next_free(db: Connection, actor: str, after: tuple[int, int] | None) -> Row[Any] | None:
+def next_free(db: Connection, actor: str, after: tuple[int, int] | None) -> AnyRow | None:
     """The most urgent item that nobody else holds, optionally past a given urgency and id."""
     query = _ITEMS.where(_OPEN, func.coalesce(_CLAIMANT, actor) == actor)
     if after:
@@ -113,7 +112,7 @@ def next_free(db: Connection, actor: str, after: tuple[int, int] | None) -> Row[
     return db.execute(query.order_by(reviews.c.urgency, reviews.c.id).limit(1)).first()
 
 
-def eye_referrals(db: Connection, visit_id: int, eye_key: str) -> Sequence[Row[Any]]:
+def eye_referrals(db: Connection, visit_id: int, eye_key: str) -> Sequence[AnyRow]:
     return db.execute(_EYE_REFERRALS, {"visit": visit_id, "key": eye_key}).all()
 
 
@@ -130,7 +129,7 @@ def change_referral(db: Connection, referral_id: int, *, closed: bool, **values:
     )
 
 
-def referral_list(db: Connection, *, limit: int, offset: int = 0) -> Sequence[Row[Any]]:
+def referral_list(db: Connection, *, limit: int, offset: int = 0) -> Sequence[AnyRow]:
     query = (
         select(referrals.c.case_id, (NOW - referrals.c.opened_at).label("waited"), cases.c.eye, *_PATIENT)
         .add_columns(cases.c.decision_id.is_not(None).label("signed"))

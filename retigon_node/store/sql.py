@@ -3,12 +3,14 @@
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, Executable, Table, and_
+from sqlalchemy import ColumnElement, Connection, Double, Executable, Row, Table, and_
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 DAY = 86_400
+
+AnyRow = Row[*tuple[Any, ...]]
 
 
 class _Now(FunctionElement[float]):

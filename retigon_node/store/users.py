@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
-from retigon_node.store.sql import NOW, insert_new
+from retigon_node.store.sql import NOW, AnyRow, insert_new
 from retigon_node.store.tables import login_attempts, sessions, users
 
 
@@ -13,11 +13,11 @@ def add(db: Connection, **values: Any) -> bool:
     return db.scalar(insert_new(db.dialect.name, users), values) is not None
 
 
-def named(db: Connection, name: str) -> Row[Any] | None:
+def named(db: Connection, name: str) -> AnyRow | None:
     return db.execute(select(users).where(users.c.name == name)).first()
 
 
-def everyone(db: Connection) -> Sequence[Row[Any]]:
+def everyone(db: Connection) -> Sequence[AnyRow]:
     return db.execute(
         select(*users.c["name", "full_name", "reviewer", "administrator", "disabled"]).order_by(users.c.name)
     ).all()
@@ -37,7 +37,7 @@ def start_session(db: Connection, user_id: int, token_sha256: str, lifetime: flo
     )
 
 
-def session(db: Connection, token_sha256: str, idle: float, lifetime: float) -> Row[Any] | None:
+def session(db: Connection, token_sha256: str, idle: float, lifetime: float) -> AnyRow | None:
     query = select(users, (NOW - sessions.c.seen_at).label("idle")).join(sessions)
     fresh = (sessions.c.seen_at > NOW - idle) & (sessions.c.started_at > NOW - lifetime)
     return db.execute(query.where(sessions.c.token_sha256 == token_sha256, fresh, ~users.c.disabled)).first()

@@ -3,12 +3,11 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from retigon_node.records import Header
-from retigon_node.store.sql import NOW, insert_new, search_key
+from retigon_node.store.sql import NOW, AnyRow, insert_new, search_key
 from retigon_node.store.tables import cases, visits
 
 INDEXABLE = 256
@@ -81,7 +80,7 @@ def pdf_is_due(db: Connection) -> bool:
     return db.scalar(select(visits.c.id).where(visits.c.pdf_due <= NOW).limit(1)) is not None
 
 
-def claim_pdf(db: Connection) -> Row[Any] | None:
+def claim_pdf(db: Connection) -> AnyRow | None:
     """The revision is the claim's token: any later change or claim moves it on."""
     due = select(visits.c.id).where(visits.c.pdf_due <= NOW).order_by(visits.c.pdf_due).limit(1)
     claimed = {"revision": visits.c.revision + 1, "pdf_due": NOW + PDF_LEASE_SECONDS}

@@ -29,7 +29,7 @@ def relight(view: Pixels, rng: Generator) -> Pixels:
         light *= np.exp(smooth_noise(rng, len(view), 3) * rng.uniform(0, 0.2))[..., None]
     if rng.random() < 0.3:
         haze = np.clip(rng.uniform(0.1, 0.5) + 0.08 * smooth_noise(rng, len(view), 3), 0, 1)
-        veil = np.float32(cv2.mean(light)[:3]) * rng.uniform(0.8, 1.4, 3).astype(np.float32)
+        veil = np.array(cv2.mean(light)[:3], np.float32) * rng.uniform(0.8, 1.4, 3).astype(np.float32)
         light += (haze * (view[..., 0] > 8))[..., None] * (veil - light)
     return cast(Pixels, np.clip(light, 0, 255).astype(np.uint8))
 

@@ -56,7 +56,7 @@ def _measured(scored: Sequence[tuple[Row, Score]], model: Model, thresholds: Thr
 def calibrate(
     bundle: Bundle, rows: Sequence[Row], out: Path, aim: Aim, runtime: Runtime, progress: Progress
 ) -> tuple[Manifest, Figures, Figures]:
-    """The new manifest, and figures before and after on a third of the patients, which it was not fitted to."""
+    """The new manifest, and figures before and after on the third of the patients not fitted to."""
     if out.exists() and any(out.iterdir()):
         raise ConfigError(f"{out} is not empty. Choose another --out.")
     rows = _fair_sample(rows)

@@ -17,7 +17,7 @@ MIN_EVENTS = 3
 def flagging_odds(frame: pd.DataFrame, ages: Sequence[float | None]) -> list[Figures]:
     """One logistic regression on all factors, with errors clustered by patient.
 
-    A level is compared with its factor's commonest one. Those with too few cases either way are pooled with it.
+    A level is compared with its factor's commonest one. Those with too few cases are pooled with it.
     """
     scored = frame[frame.probability.notna()]
     flagged, age = (

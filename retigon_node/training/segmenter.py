@@ -86,7 +86,7 @@ def _widen_cup(view: Pixels, masks: Pixels, rng: Generator) -> tuple[Pixels, Pix
     offsets = np.dstack(np.meshgrid(*[np.arange(len(view))] * 2)) - centre
     depth = np.maximum(1 - np.square(offsets / radius).sum(axis=2, keepdims=True) ** 2, 0)
     origins = (centre + offsets * (1 - rng.uniform(0, 0.4) * depth)).astype(np.float32)
-    view, masks = (cast(Pixels, cv2.remap(a, *cv2.split(origins), cv2.INTER_LINEAR)) for a in (view, masks))
+    view, masks = (cast(Pixels, cv2.remap(a, origins, None, cv2.INTER_LINEAR)) for a in (view, masks))
     return view, masks
 
 
@@ -111,7 +111,7 @@ class Examples:
         if not fundus:
             view = not_a_fundus(rng, size)
         elif kind < 0.2:
-            field = find_field(read_photo(self.rows[rng.integers(len(self.rows))].path).pixels)
+            field = find_field(read_photo(self.rows[int(rng.integers(len(self.rows)))].path).pixels)
             view, known = field.view(size), (False, False)
         else:
             pool = self.cupped if kind < 0.53 else self.whole
@@ -126,7 +126,7 @@ class Examples:
         view = cast(Pixels, cv2.resize(view, (size, size)))
         if rng.random() < 0.5:
             view, masks = np.ascontiguousarray(view[:, ::-1]), masks[:, ::-1]
-        targets = masks.transpose(2, 0, 1).astype(np.float32) / 255
+        targets = np.divide(masks.transpose(2, 0, 1), 255, dtype=np.float32)
         return standardise(view), targets, np.array(known, np.float32), np.float32(fundus)
 
 
