@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from retigon_node.errors import RetigonError, UndecodableError
-from retigon_node.images import WORKING_SIDE, Photo, decode, open_image
+from retigon_node.images import WORKING_SIDE, Photo, count_pages, decode, open_image
 from retigon_node.model.pipeline import Model
 from retigon_node.paths import read_file
 from retigon_node.records import Finding, Header, Outcome, is_dicom
@@ -58,16 +58,18 @@ def _upright(photo: Photo, image: Image.Image) -> Photo:
 
 
 def file_subjects(path: Path) -> Iterator[Subject]:
-    """Each frame of a DICOM file, or the picture in an image file."""
+    """Each frame of a DICOM file, or each page of an image file."""
     data = read_file(path)
     if is_dicom(data):
         yield from dicom_subjects(data)
         return
     image = open_image(data)
-    try:
-        yield Subject(_upright(decode(image), image))
-    except UndecodableError as error:
-        yield Subject(problem=str(error))
+    for page in range(count_pages(image)):
+        try:
+            image.seek(page)
+            yield Subject(_upright(decode(image), image))
+        except UndecodableError as error:
+            yield Subject(problem=str(error))
 
 
 def read_photo(path: Path) -> Photo:

@@ -8,8 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from retigon_node.errors import UndecodableError, UnreadableError
+from retigon_node.records import check_frames
 
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
@@ -78,6 +80,16 @@ def open_image(data: bytes) -> Image.Image:
         raise UnreadableError("not a DICOM, JPEG, PNG or TIFF file") from error
     except OSError as error:
         raise UnreadableError(f"the image's header is damaged ({error})") from error
+
+
+def count_pages(image: Image.Image) -> int:
+    """Only a TIFF has several: the further pictures in a JPEG are previews."""
+    try:
+        pages = image.n_frames if isinstance(image, TiffImageFile) else 1
+    except (OSError, SyntaxError, TypeError, ValueError) as error:
+        raise UnreadableError(f"the image's list of pages is damaged ({error})") from error
+    check_frames(pages)
+    return pages
 
 
 def signature(photo: Photo) -> bytes:

@@ -5,6 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from retigon_node.errors import UnreadableError
+
 Outline = tuple[tuple[float, float], ...]
 """An open polygon of (column, row) points; (0, 0) is the top left corner of the top left pixel."""
 
@@ -14,7 +16,13 @@ SCOPE_NOTICE = "Other eye disease was not assessed, and early glaucoma is not ex
 
 MAX_OBJECT_BYTES = 320 * 2**20
 TOO_LARGE = f"the object is above the limit of {MAX_OBJECT_BYTES >> 20} MiB"
+MAX_FRAMES = 200
 PREAMBLE = 132
+
+
+def check_frames(frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise UnreadableError(f"{frames} frames is above the limit of {MAX_FRAMES}")
 
 
 def is_dicom(data: bytes) -> bool:

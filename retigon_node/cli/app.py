@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from retigon_node import __version__
-from retigon_node.cli import analyze, cases, intake, keeping, node, review, status, training, users
+from retigon_node.cli import analyze, cases, intake, keeping, node, requeue, review, status, training, users
 from retigon_node.cli.options import Config, Exit
 from retigon_node.cli.output import say
 from retigon_node.errors import ConfigError, RetigonError, TableError
@@ -27,7 +27,7 @@ app = typer.Typer(
 
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run a node": (node.init, node.check, node.serve, node.demo, status.status),
-    "Photographs": (analyze.analyze, intake.import_, intake.backfill, cases.requeue, cases.release),
+    "Photographs": (analyze.analyze, intake.import_, intake.backfill, requeue.requeue, requeue.release),
     "Keep": (keeping.backup, keeping.restore, keeping.resume, keeping.verify, users.audit),
     "Models": (training.train, training.calibrate, training.evaluate),
 }

@@ -1,8 +1,6 @@
-"""cases, requeue and release."""
+"""cases."""
 
 import sys
-from collections import Counter
-from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,8 +11,7 @@ from retigon_node.cli.options import (
     CaseId,
     CaseIds,
     Config,
-    DryRun,
-    Issuer,
+    Failed,
     Json,
     Limit,
     Patient,
@@ -23,24 +20,20 @@ from retigon_node.cli.options import (
     actor,
     moment,
     node,
+    select,
 )
 from retigon_node.cli.output import print_json, print_table, progress, say
-from retigon_node.errors import ConfigError
 from retigon_node.records import Outcome, calendar_date, local_time, person
 
 if TYPE_CHECKING:
-    from retigon_node.operations.requeue import Action
-    from retigon_node.store.database import Store
     from retigon_node.store.results import Case
 
 app = typer.Typer(help="Find cases, read their history, withdraw a result, export CSV.")
 
-Failed = Annotated[bool, typer.Option("--failed", help="Only cases whose grading or delivery failed.")]
 CsvFile = Annotated[
     Path | None, typer.Option("--out", "-o", help="The CSV file; by default standard output.")
 ]
 Identified = Annotated[bool, typer.Option("--identified", help="Add names, IDs, dates, UIDs and comments.")]
-LISTED = 20
 
 
 def _described(case: "Case") -> dict[str, Any]:
@@ -230,113 +223,3 @@ def export(
 ) -> None:
     """Write every result as CSV for `evaluate`, pseudonymised unless you ask otherwise."""
     export_csv(config, out, identified=identified, since=moment(since))
-
-
-def select(
-    store: "Store", advice: str, *, everything: bool = False, silent: bool = False, **wanted: Any
-) -> Sequence[int]:
-    """Refuses to act on all cases by accident, on an unknown case, or on two patients with one ID."""
-    from retigon_node.store import results, search
-
-    selection = search.Selection(**wanted)
-    if selection == search.Selection() and not everything:
-        raise ConfigError(advice)
-    with store.read() as db:
-        for case_id in selection.ids:
-            results.get_case(db, case_id)
-        if (
-            selection.patient
-            and selection.issuer is None
-            and len(issuers := search.issuers(db, selection.patient)) > 1
-        ):
-            raise ConfigError(
-                f"That ID is known from several issuers ({', '.join(map(repr, issuers))}). Add --issuer."
-            )
-        return search.ids_of(db, search.Selection(**wanted, silent=silent))
-
-
-def _report(actions: Iterable[tuple[int, "Action"]], total: int, *, dry_run: bool, as_json: bool) -> None:
-    with progress() as bar:
-        done = list(bar.track(actions, total))
-    if as_json:
-        print_json(
-            [
-                {"id": case_id, "action": action, "changed": action.changes and not dry_run}
-                for case_id, action in done
-            ]
-        )
-    elif len(done) <= LISTED:
-        print_table(("Case", "Action"), done, empty="No case matches.")
-    else:
-        print_table(("Action", "Cases"), Counter(action for _, action in done).items())
-    if dry_run:
-        say("Dry run: nothing was changed.", stderr=as_json)
-
-
-def requeue(
-    ids: CaseIds = None,
-    config: Config = None,
-    failed: Failed = False,
-    study: Study = None,
-    patient: Patient = None,
-    issuer: Issuer = None,
-    since: Since = None,
-    reanalyze: Annotated[
-        bool, typer.Option("--reanalyze", help="Grade again; the new report names the old one.")
-    ] = False,
-    dry_run: DryRun = False,
-    as_json: Json = False,
-) -> None:
-    """Resume the step that failed, or grade again. Never overrides a clinician's decision."""
-    from retigon_node.operations.requeue import requeue
-
-    with node(config) as (_, store):
-        advice = "Say which cases: by ID, or with --failed, --study, --patient or --since."
-        chosen = select(
-            store,
-            advice,
-            ids=ids or (),
-            failed=failed,
-            study=study,
-            patient=patient,
-            issuer=issuer,
-            since=moment(since),
-        )
-        _report(
-            requeue(store, chosen, actor(), reanalyse=reanalyze, dry_run=dry_run),
-            len(chosen),
-            dry_run=dry_run,
-            as_json=as_json,
-        )
-
-
-def release(
-    ids: CaseIds = None,
-    config: Config = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every silent case.")] = False,
-    study: Study = None,
-    patient: Patient = None,
-    issuer: Issuer = None,
-    since: Since = None,
-    dry_run: DryRun = False,
-    as_json: Json = False,
-) -> None:
-    """Send results that were held in silence, and open their reviews."""
-    from retigon_node.operations.requeue import release
-
-    with node(config) as (_, store):
-        advice = "Say which cases: by ID, or with --all, --study, --patient or --since."
-        chosen = select(
-            store,
-            advice,
-            everything=everything,
-            silent=True,
-            ids=ids or (),
-            study=study,
-            patient=patient,
-            issuer=issuer,
-            since=moment(since),
-        )
-        _report(
-            release(store, chosen, actor(), dry_run=dry_run), len(chosen), dry_run=dry_run, as_json=as_json
-        )

@@ -3,12 +3,12 @@
 import getpass
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime
 from enum import IntEnum, StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -59,6 +59,7 @@ CaseId = Annotated[int, typer.Argument(metavar="ID", help="A case number.")]
 CaseIds = Annotated[
     list[int] | None, typer.Argument(metavar="[ID]...", min=1, max=2**63 - 1, help="Case numbers.")
 ]
+Failed = Annotated[bool, typer.Option("--failed", help="Only cases whose grading or delivery failed.")]
 Study = Annotated[str | None, typer.Option(help="Only this Study Instance UID.")]
 Patient = Annotated[str | None, typer.Option(help="Only this patient ID.")]
 Issuer = Annotated[str | None, typer.Option(help="Only this issuer of patient IDs.")]
@@ -104,3 +105,26 @@ def node(config: Path | None, *, create: bool = False) -> Iterator[tuple["Settin
     settings = load_settings(config)
     with closing(open_store(settings, create=create)) as store:
         yield settings, store
+
+
+def select(
+    store: "Store", advice: str, *, everything: bool = False, silent: bool = False, **wanted: Any
+) -> Sequence[int]:
+    """Refuses to act on all cases by accident, on an unknown case, or on two patients with one ID."""
+    from retigon_node.store import results, search
+
+    selection = search.Selection(**wanted)
+    if selection == search.Selection() and not everything:
+        raise ConfigError(advice)
+    with store.read() as db:
+        for case_id in selection.ids:
+            results.get_case(db, case_id)
+        if (
+            selection.patient
+            and selection.issuer is None
+            and len(issuers := search.issuers(db, selection.patient)) > 1
+        ):
+            raise ConfigError(
+                f"That ID is known from several issuers ({', '.join(map(repr, issuers))}). Add --issuer."
+            )
+        return search.ids_of(db, search.Selection(**wanted, silent=silent))

@@ -34,6 +34,8 @@ def print_json(value: Any) -> None:
 def cell(value: Any) -> str:
     if value is None:
         return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return f"{value:.3f}" if isinstance(value, float) else one_line(str(value))
 
 

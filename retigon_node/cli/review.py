@@ -32,7 +32,14 @@ def _print(rows: Sequence[Any], extra: Sequence[str], *, as_json: bool, empty: s
             ]
         )
     else:
-        headings = ("Case", "Patient", "Name", "Eye", *map(str.capitalize, extra), "Waiting")
+        headings = (
+            "Case",
+            "Patient",
+            "Name",
+            "Eye",
+            *(key.replace("_", " ").capitalize() for key in extra),
+            "Waiting",
+        )
         print_table(
             headings,
             ((*entry.values(), duration(row.waited)) for entry, row in zip(entries, rows, strict=True)),
@@ -48,7 +55,9 @@ def list_(config: Config = None, limit: Limit = 1000, as_json: Json = False) -> 
     with node(config) as (_, store), store.write() as db:
         rows = reviews.worklist(db, limit=limit)
         history.audit(db, actor(), "listed the worklist")
-    _print(rows, ("reason", "claimant"), as_json=as_json, empty="Nothing is waiting for review.")
+    _print(
+        rows, ("reason", "high_myopia", "claimant"), as_json=as_json, empty="Nothing is waiting for review."
+    )
 
 
 @app.command()

@@ -42,7 +42,7 @@ def train(
     say(
         f"Wrote bundle {manifest.version} to {out}. Validation AUROC {manifest.training.validation_auroc:.3f}."
     )
-    say(f"Measure it with `retigon evaluate`. {out}.work holds checkpoints, and can go.")
+    say(f"Measure it with `retigon evaluate`. The checkpoints in {out}.work can be removed.")
 
 
 def _print_figures(groups: dict[str, Any]) -> None:

@@ -9,12 +9,16 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from threading import Event
+from typing import TYPE_CHECKING
 
 from retigon_node.daemon.roles import READY, STOPPED_BY_ERROR, Assignment, Role, holder_name, stop_on_signals
 from retigon_node.errors import RetigonError
 from retigon_node.log import configure_logging, describe
 from retigon_node.settings import Settings
 from retigon_node.store.database import Store
+
+if TYPE_CHECKING:
+    from retigon_node.intake.listener import Service
 
 
 @dataclass(frozen=True)
@@ -26,17 +30,16 @@ class Context:
     ready: Callable[[], None]
 
 
-def run_listener(context: Context) -> None:
+def listener_services(store: Store, settings: Settings) -> list["Service"]:
     from pynetdicom import evt
 
     from retigon_node.delivery import commitment
-    from retigon_node.intake.listener import Listener, Service
+    from retigon_node.intake.listener import Service
     from retigon_node.review import ups
 
-    store, settings = context.store, context.settings
     archives = [(d.ae_title, d.host) for d in settings.destinations if d.commitment and d.ae_title and d.host]
     viewers = [(sender.ae_title, sender.host) for sender in settings.senders if sender.worklist]
-    services = [
+    return [
         Service(
             archives,
             [commitment.answer_context()],
@@ -44,7 +47,13 @@ def run_listener(context: Context) -> None:
         ),
         Service(viewers, ups.contexts(), ups.Provider(store, settings).handlers()),
     ]
-    with closing(Listener(store, settings, services)):
+
+
+def run_listener(context: Context) -> None:
+    from retigon_node.intake.listener import Listener
+
+    store, settings = context.store, context.settings
+    with closing(Listener(store, settings, listener_services(store, settings))):
         context.ready()
         context.stop.wait()
 

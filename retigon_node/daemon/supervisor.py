@@ -26,6 +26,7 @@ from retigon_node.store.database import Store, open_store
 STUCK_SECONDS = 120
 DRAIN_SECONDS = 25
 MAX_DEFAULT_WORKERS = 2
+MAX_DEFAULT_GPU_WORKERS = 8
 CHILD_ENVIRONMENT = {
     # Nothing in a child multiplies large matrices in NumPy, and idle BLAS threads spin.
     "OPENBLAS_NUM_THREADS": "1",
@@ -106,7 +107,13 @@ def _assignments(settings: Settings, roles: Collection[Role], node: str) -> list
             load_bundle(folder)
         device = choose_device(settings.model.device)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = settings.model.workers or min(cores, MAX_DEFAULT_WORKERS)
+        # Decoding and building reports take a worker far longer than the GPU takes.
+        usual = (
+            min(cores // 2 or 1, MAX_DEFAULT_GPU_WORKERS)
+            if device == "cuda"
+            else min(cores, MAX_DEFAULT_WORKERS)
+        )
+        workers = settings.model.workers or usual
         threads = min(8, max(1, cores // workers))
         assignments += [
             Assignment(role=Role.WORKER, name=f"{node}/worker{number + 1}", device=device, threads=threads)

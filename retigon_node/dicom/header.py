@@ -10,10 +10,7 @@ from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 
-from retigon_node.errors import UnreadableError
-from retigon_node.records import MANUFACTURER, Eye, Header, is_high_myopia
-
-MAX_FRAMES = 200
+from retigon_node.records import MANUFACTURER, Eye, Header, check_frames, is_high_myopia
 
 OPHTHALMIC_CLASSES = (
     uid.OphthalmicPhotography8BitImageStorage,
@@ -140,8 +137,7 @@ def read_header(dataset: Dataset) -> Header:
     sop_class = text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID")
     exclusion = _exclusion(dataset, sop_class)
     frames = 1 if exclusion else max(1, int(_number(dataset, "NumberOfFrames") or 1))
-    if frames > MAX_FRAMES:
-        raise UnreadableError(f"{frames} frames is above the limit of {MAX_FRAMES}")
+    check_frames(frames)
     qualifiers = next(iter(_items(dataset, "IssuerOfPatientIDQualifiersSequence")), Dataset())
     sex = text(dataset, "PatientSex").strip().upper()
     return Header(

@@ -28,9 +28,9 @@ class Runtime:
 
     def load(self, folder: Path, spec: SegmenterSpec | ClassifierSpec) -> Forward:
         if self.device == "cuda":
-            from retigon_node.model.eager import load_eager
+            from retigon_node.model.cuda import load_cuda
 
-            return load_eager(folder, spec, "cuda", half=not self.float32)
+            return load_cuda(folder, spec, half=not self.float32)
         from retigon_node.model.graph import load_graph
 
         return load_graph(folder, spec, threads=self.threads, float32=self.float32)

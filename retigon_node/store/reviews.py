@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from retigon_node.store.search import text_matches
 from retigon_node.store.sql import NOW, AnyRow
-from retigon_node.store.tables import cases, referrals, reviews, visits
+from retigon_node.store.tables import cases, instances, referrals, reviews, visits
 
 _OPEN = reviews.c.closed_at.is_(None)
 _CLAIMANT = case((reviews.c.claim_until > NOW, reviews.c.claimant))
@@ -96,7 +96,11 @@ def _open_items(text: str, reason: str, eye: str) -> Select[Any]:
 def worklist(
     db: Connection, *, text: str = "", reason: str = "", eye: str = "", limit: int | None, offset: int = 0
 ) -> Sequence[AnyRow]:
-    query = _open_items(text, reason, eye).order_by(reviews.c.urgency, reviews.c.id)
+    of_case = select(instances.c.header["high_myopia"].as_boolean()).where(
+        instances.c.id == cases.c.instance_id
+    )
+    query = _open_items(text, reason, eye).add_columns(of_case.scalar_subquery().label("high_myopia"))
+    query = query.order_by(reviews.c.urgency, reviews.c.id)
     return db.execute(query.limit(limit).offset(offset)).all()
 
 

@@ -1,0 +1,1 @@
+"""Timings. docs/performance.md holds the current figures."""

@@ -1,0 +1,1 @@
+"""Real peers and a real node on loopback, for the tests and the benchmarks."""

@@ -1,0 +1,19 @@
+import torch
+
+from retigon_node.model.networks import load_network
+
+
+class Eager:
+    """A runtime in plain float32 torch: the reference for results, and the baseline for speed."""
+
+    def __init__(self, device="cpu"):
+        self.device = device
+
+    def load(self, folder, spec):
+        network = load_network(folder, spec).to(self.device)
+
+        @torch.inference_mode()
+        def forward(views):
+            return [output.cpu().numpy() for output in network(torch.from_numpy(views).to(self.device))]
+
+        return forward

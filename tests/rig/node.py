@@ -1,0 +1,216 @@
+"""A node's configuration and store, which can run as `retigon serve` or be stepped in this process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+from pynetdicom import AE, build_context, evt
+from sqlalchemy import text
+
+from retigon_node.accounts.users import add_user
+from retigon_node.daemon.child import listener_services
+from retigon_node.delivery.courier import Courier
+from retigon_node.intake.accept import Origin, accept
+from retigon_node.intake.listener import Listener
+from retigon_node.model.runtime import Runtime
+from retigon_node.operations.status import node_status
+from retigon_node.review import actions
+from retigon_node.settings import load_settings
+from retigon_node.store import results, reviews
+from retigon_node.store.database import open_store
+from retigon_node.worker.loop import Worker
+from tests.rig.basics import LOOPBACK, free_port, run, wait_for
+from tests.rig.pacs import no_delay
+from tests.rig.photographs import encoded
+
+RETIGON = Path(sys.executable).with_name("retigon")
+PASSWORD = "a long enough password"
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml(inner)}" for key, inner in value.items()) + "}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value, default=str)
+
+
+def associate(port, contexts, *, title="CAMERA", called="RETIGON", **options):
+    handlers = [(evt.EVT_CONN_OPEN, no_delay)]
+    return AE(title).associate(LOOPBACK, port, contexts, called, evt_handlers=handlers, **options)
+
+
+def store(port, *datasets, **options):
+    """C-STORE on one association; each status, or None where there was no answer."""
+    pairs = {(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID) for dataset in datasets}
+    association, statuses = associate(port, [build_context(*pair) for pair in pairs], **options), []
+    with suppress(RuntimeError):
+        for dataset in datasets:
+            statuses.append(association.send_c_store(dataset).get("Status"))
+    association.release()
+    return statuses + [None] * (len(datasets) - len(statuses))
+
+
+class Node:
+    def __init__(self, folder, **keys):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.config, self.port, self.web_port = folder / "retigon.toml", free_port(), free_port()
+        self.url, self.process, self.lines, self.stack = (
+            f"http://{LOOPBACK}:{self.web_port}",
+            None,
+            [],
+            ExitStack(),
+        )
+        self.keys = {
+            "data_dir": "data",
+            "reserve_mb": 0,
+            "listener": {"port": self.port},
+            "web": {"port": self.web_port},
+            "senders": [
+                {"ae_title": "CAMERA", "host": LOOPBACK},
+                {"ae_title": "VIEWER", "host": LOOPBACK, "worklist": True},
+            ],
+        }
+        self.configure(**keys)
+
+    def configure(self, **keys):
+        for key, value in keys.items():
+            self.keys[key] = self.keys.get(key, {}) | value if isinstance(value, dict) else value
+        self.config.write_text("".join(f"{k} = {_toml(v)}\n" for k, v in self.keys.items() if v is not None))
+        self.settings = load_settings(self.config)
+        for stale in ("worker", "couriers"):
+            vars(self).pop(stale, None)
+
+    def close(self):
+        self.kill()
+        self.stack.close()
+
+    # As a user runs it.
+
+    def cli(self, *arguments, code=0, **options):
+        done = run(RETIGON, "--config", self.config, *arguments, check=False, **options)
+        assert code in (None, done.returncode), f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def json(self, *arguments, code=None):
+        return json.loads(self.cli(*arguments, "--json", code=code).stdout)
+
+    def start(self, *roles, wait=True, **environment):
+        command = [RETIGON, "serve", "--config", self.config, *(f"--role={role}" for role in roles)]
+        self.process = subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, env=os.environ | environment, start_new_session=True
+        )
+        ready = threading.Event()
+
+        def collect(pipe):
+            with pipe:
+                for line in pipe:
+                    self.lines.append(line)
+                    if "] ready " in line or '"event": "ready"' in line:
+                        ready.set()
+
+        self.reader = threading.Thread(target=collect, args=[self.process.stderr])
+        self.reader.start()
+        if wait:
+            wait_for(lambda: ready.is_set() or self.process.poll() is not None, 180, 0.01)
+            assert ready.is_set(), self.log
+        return self
+
+    @property
+    def log(self):
+        return "".join(self.lines)
+
+    def children(self, role=None):
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.Error, IndexError):
+                if role in (None, child.cmdline()[-1]):
+                    found.append(child)
+        return found
+
+    def stop(self):
+        self.process.terminate()
+        code = self.process.wait(60)
+        self.reader.join()
+        self.process = None
+        return code
+
+    def kill(self):
+        if self.process:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.stop()
+
+    def send(self, *datasets, **options):
+        return store(self.port, *datasets, **options)
+
+    # Step by step, in this process.
+
+    @cached_property
+    def store(self):
+        return self.stack.enter_context(closing(open_store(self.settings, create=True)))
+
+    @cached_property
+    def worker(self):
+        return Worker(self.store, self.settings, "worker", Runtime(device="cpu", threads=1))
+
+    @cached_property
+    def couriers(self):
+        couriers = [Courier(self.store, self.settings, to) for to in self.settings.destinations]
+        for courier in couriers:
+            self.stack.callback(courier.transport.close)
+        return couriers
+
+    def listen(self):
+        services = listener_services(self.store, self.settings)
+        self.stack.enter_context(closing(Listener(self.store, self.settings, services)))
+        return self
+
+    def receive(self, *datasets, **origin):
+        return [accept(self.store, self.settings, encoded(one), Origin("test", **origin)) for one in datasets]
+
+    def work(self, *datasets, **origin):
+        """Receive these, then grade whatever waits."""
+        self.receive(*datasets, **origin)
+        while self.worker.step():
+            pass
+
+    def deliver(self):
+        """Try everything that waits, without regard to retry delays."""
+        self.sql("UPDATE deliveries SET not_before = 0")
+        for courier in self.couriers:
+            while courier.send_due():
+                pass
+
+    def sql(self, statement, **values):
+        with self.store.write() as db:
+            result = db.execute(text(statement), values)
+            return result.all() if result.returns_rows else None
+
+    def case(self, number):
+        with self.store.read() as db:
+            return results.get_case(db, number)
+
+    def worklist(self):
+        with self.store.read() as db:
+            return [(item.case_id, item.reason) for item in reviews.worklist(db, limit=None)]
+
+    def status(self):
+        return node_status(self.store, self.settings)
+
+    def add_user(self, name, *, reviewer=True, administrator=False):
+        roles = {"reviewer": reviewer, "administrator": administrator}
+        add_user(self.store, "test", name, f"{name.title()}, Test", PASSWORD, **roles)
+
+    def sign(self, number, verdict, actor="reviewer", comment=""):
+        with self.store.write() as db:
+            eye = actions.eye_review(db, results.get_case(db, number))
+            seen = {"seen": [case.id for case in eye.cases], "seen_decision": eye.last_decision}
+            actions.sign(
+                db, number, **seen, verdict=verdict, comment=comment, actor=actor, signer=f"{actor}^Test"
+            )

@@ -1,0 +1,94 @@
+"""Inputs, all made from scikit-image's photograph of a healthy left eye."""
+
+import io
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageFilter
+from pydicom import dcmread, dcmwrite, uid
+
+from retigon_node.sample import as_camera_sends, sample_jpeg
+
+
+def retina(side=None):
+    image = Image.open(io.BytesIO(sample_jpeg()))
+    return image.resize((side, side), Image.Resampling.LANCZOS) if side else image.convert("RGB")
+
+
+def jpeg(image, **options):
+    stream = io.BytesIO()
+    image.save(stream, "JPEG", **{"quality": 92, "subsampling": "4:2:2"} | options)
+    return stream.getvalue()
+
+
+@cache
+def shot(number=0):
+    """Each number is another picture of the eye."""
+    return jpeg(retina(900).rotate(1.5 * (number % 9), Image.Resampling.BICUBIC, translate=(number // 9, 0)))
+
+
+@cache
+def blurred():
+    return jpeg(retina(900).filter(ImageFilter.GaussianBlur(12)))
+
+
+def photograph(stream=None, **attributes):
+    return as_camera_sends(stream or shot(), **attributes)
+
+
+def uncompressed(pixels, **attributes):
+    pixels = np.asarray(pixels)
+    rows, columns = pixels.shape[:2]
+    dataset = photograph(
+        **{"Rows": rows, "Columns": columns, "PhotometricInterpretation": "RGB"} | attributes
+    )
+    dataset.add_new("PixelData", "OB" if pixels.dtype == np.uint8 else "OW", pixels.tobytes())
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    return dataset
+
+
+def transcoded(dataset):
+    copy = read(encoded(dataset))
+    copy.decompress(generate_instance_uid=False, decoding_plugin="pillow")
+    return copy
+
+
+def encoded(dataset):
+    stream = io.BytesIO()
+    dcmwrite(stream, dataset, enforce_file_format=True)
+    return stream.getvalue()
+
+
+def read(data):
+    return dcmread(io.BytesIO(data))
+
+
+def saved(dataset, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encoded(dataset))
+    return path
+
+
+def content(report):
+    """A Structured Report's values by the code of their name; the first, where a name repeats."""
+    found = {}
+    for entry in report.get("ContentSequence", ()):
+        name = entry.ConceptNameCodeSequence[0].CodeValue if "ConceptNameCodeSequence" in entry else None
+        if entry.ValueType == "NUM":
+            found.setdefault(name, float(entry.MeasuredValueSequence[0].NumericValue))
+        elif entry.ValueType == "CODE":
+            found.setdefault(name, entry.ConceptCodeSequence[0].CodeValue)
+        elif entry.ValueType in ("TEXT", "SCOORD"):
+            found.setdefault(name, entry.get("TextValue") or entry.GraphicData)
+        found = content(entry) | found
+    return found
+
+
+def source_of(report):
+    series = report.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence[0]
+    return series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
+
+
+def predecessor_of(document):
+    series = document.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
+    return series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID

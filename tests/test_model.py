@@ -1,0 +1,168 @@
+import io
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from skimage import data
+
+from retigon_node.errors import BundleError
+from retigon_node.images import decode
+from retigon_node.model import bundle
+from retigon_node.model.decision import UNFAMILIAR, centred_entropy, decide
+from retigon_node.model.gate import Fault
+from retigon_node.model.networks import load_network
+from retigon_node.model.pipeline import Model
+from retigon_node.model.runtime import Runtime
+from retigon_node.model.views import classifier_input, cut
+from retigon_node.records import Outcome
+from tests.rig.basics import run
+from tests.rig.eager import Eager
+from tests.rig.photographs import jpeg, retina
+
+EYE = retina()
+
+
+def examine(model, image):
+    return model.examine([decode(image)])[0]
+
+
+def test_the_healthy_eye_is_healthy_and_its_disc_is_where_it_is_seen(model):
+    finding = examine(model, EYE)
+    assert finding.outcome is Outcome.NO_GLAUCOMA
+    assert (finding.disc.x, finding.disc.y) == pytest.approx((225, 640), abs=35)
+    assert 130 < finding.disc.diameter < 230
+    assert 0.2 < finding.vcdr < 0.6
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda image: ImageOps.scale(image, 0.5),
+        lambda image: ImageOps.scale(image, 2),
+        ImageOps.mirror,
+        lambda image: Image.open(io.BytesIO(jpeg(image, quality=75))),
+        lambda image: ImageOps.expand(image, (400, 0)),
+        lambda image: image.filter(ImageFilter.UnsharpMask(3, 150, 0)),
+    ],
+    ids=["half", "double", "mirrored", "JPEG 75", "wide margins", "sharpened"],
+)
+def test_what_is_not_the_eye_hardly_moves_the_probability(model, change):
+    assert examine(model, change(EYE)).probability == pytest.approx(examine(model, EYE).probability, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "faults"),
+    [
+        (lambda image: image.filter(ImageFilter.GaussianBlur(10)), {Fault.BLURRED}),
+        (lambda image: ImageEnhance.Brightness(image).enhance(0.1), {Fault.DARK}),
+        (lambda image: ImageEnhance.Brightness(image).enhance(3), {Fault.OVEREXPOSED}),
+        (lambda image: image.resize((160, 160), Image.Resampling.LANCZOS), {Fault.TOO_SMALL}),
+        (lambda image: image.crop((235, 100, 1411, 1300)), {Fault.CUT_OFF, Fault.NO_DISC}),
+        (lambda image: image.crop((450, 250, 1300, 1100)), {Fault.NO_DISC}),
+        (lambda image: image.convert("L"), {Fault.WRONG_COLOURS}),
+    ],
+    ids=["blurred", "dark", "overexposed", "small", "cut off", "no disc", "grey"],
+)
+def test_the_gate_says_what_the_photographer_should_do(model, spoil, faults):
+    finding = examine(model, spoil(EYE))
+    assert (finding.outcome, finding.probability) == (Outcome.UNGRADABLE, None)
+    assert finding.reason in faults
+
+
+@pytest.mark.parametrize("name", ["coffee", "chelsea", "logo", "text"])
+def test_a_picture_of_something_else_gets_no_score(model, name):
+    assert examine(model, Image.fromarray(getattr(data, name)())).probability is None
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(0, 2**32))
+def test_noise_of_any_size_gets_no_score(model, rows, columns, seed):
+    noise = np.random.default_rng(seed).integers(0, [255, 140, 70], (rows, columns, 3)).astype(np.uint8)
+    assert examine(model, Image.fromarray(noise)).probability is None
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_each_runtime_agrees_with_plain_torch_in_any_batch(device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    photos = [decode(image) for image in (EYE.rotate(20), EYE.rotate(-9), EYE)]
+    reference = [found.probability for found in Model(bundle.load_bundle(), Eager()).examine(photos)]
+    for float32, tolerance in ((True, 0.002), (False, 0.03)):
+        model = Model(bundle.load_bundle(), Runtime(device=device, float32=float32))
+        together = [found.probability for found in model.examine(photos)]
+        assert together == pytest.approx(reference, abs=tolerance)
+        assert examine(model, EYE).probability == pytest.approx(together[2], abs=0.005)
+
+
+def disc_view(model, angle):
+    photo, spec = decode(EYE.rotate(angle)), model.manifest.classifier
+    [reading] = model.networks.read([photo.pixels])
+    view = classifier_input(cut(photo.pixels, reading.located.disc.around(spec.span), spec.detail), spec)
+    return view, np.array(model.judge(reading, photo.scale).saliency.heat)
+
+
+def test_hiding_the_hottest_patches_moves_the_score_more_than_hiding_random_ones(model):
+    rng, hot, random = np.random.default_rng(0), [], []
+    for angle in (-15, 0, 15):
+        view, heat = disc_view(model, angle)
+        cells, count = round(len(heat) ** 0.5), len(heat) // 6
+        orders = [np.argsort(-heat), *(rng.permutation(len(heat)) for _ in range(8))]
+        shown = [~np.isin(np.arange(len(heat)), order[:count]).reshape(cells, cells) for order in orders]
+        hidden = [view * np.kron(mask, np.ones((view.shape[1] // cells,) * 2, np.float32)) for mask in shown]
+        whole, *scores = model.networks.classify(np.stack([view, *hidden]))[0].mean(axis=1)
+        hot.append(abs(scores[0] - whole))
+        random += [abs(score - whole) for score in scores[1:]]
+    assert np.mean(hot) > 1.5 * np.mean(random)
+
+
+def test_saliency_depends_on_the_weights(model):
+    view, _ = disc_view(model, 0)
+    network = load_network(bundle.DEFAULT_BUNDLE, model.manifest.classifier)
+    trained = network(torch.from_numpy(view[None]))[0][0]
+    torch.manual_seed(0)
+    for weights in network.vit.blocks.parameters():
+        weights.copy_(weights.flatten()[torch.randperm(weights.numel())].view_as(weights))
+    assert np.corrcoef(trained, model.networks.classify(view[None])[0][0])[0, 1] > 0.95
+    assert abs(np.corrcoef(trained, network(torch.from_numpy(view[None]))[0][0])[0, 1]) < 0.5
+
+
+@given(st.floats(0, 1), st.floats(0.01, 0.99))
+def test_uncertainty_peaks_at_the_threshold(probability, threshold):
+    assert 0 <= centred_entropy(probability, threshold) <= centred_entropy(threshold, threshold) + 1e-9
+    assert centred_entropy(threshold, threshold) == pytest.approx(1)
+
+
+def test_doubt_is_never_a_verdict(model):
+    thresholds = model.manifest.thresholds
+    assert decide(thresholds.decision, 1, thresholds)[0] is Outcome.UNCERTAIN
+    assert decide(0.0001, thresholds.unfamiliarity * 1.01, thresholds) == (Outcome.UNCERTAIN, UNFAMILIAR)
+
+
+@pytest.mark.parametrize("name", [bundle.MANIFEST, *bundle.FILES])
+@pytest.mark.parametrize("damage", ["missing", "changed"])
+def test_a_damaged_bundle_is_refused_by_name(tmp_path, name, damage):
+    file = shutil.copytree(bundle.DEFAULT_BUNDLE, tmp_path / "bundle") / name
+    file.unlink() if damage == "missing" else file.write_bytes(file.read_bytes()[:-5] + b"12345")
+    with pytest.raises(BundleError, match=name):
+        bundle.load_bundle(tmp_path / "bundle")
+
+
+def test_the_shipped_bundle_is_small_enough():
+    assert sum(file.stat().st_size for file in bundle.DEFAULT_BUNDLE.iterdir()) < 60e6
+
+
+def test_grading_loads_no_torch_and_no_telemetry_and_opens_no_socket(model):
+    script = """
+import sys
+sys.addaudithook(lambda event, _: event.startswith("socket.") and print(event))
+from retigon_node.model import bundle, pipeline, runtime
+from retigon_node.sample import sample_photo
+model = pipeline.Model(bundle.load_bundle(), runtime.Runtime(device="cpu"))
+print(model.examine([sample_photo()])[0].outcome)
+print([name for name, module in sys.modules.items() if module and name in ("torch", "openvino_telemetry")])
+"""
+    assert run(sys.executable, "-c", script).stdout.split() == ["no_glaucoma", "[]"]

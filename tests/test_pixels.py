@@ -1,0 +1,201 @@
+"""Every encoding of a photograph, and every way that its pixels can be wrong."""
+
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from pydicom import uid
+from pydicom.encaps import encapsulate
+
+from retigon_node.dicom.build import coded, item
+from retigon_node.errors import UnreadableError
+from retigon_node.grading import dicom_subjects, file_subjects, grade
+from retigon_node.images import same_picture, signature
+from retigon_node.records import Outcome
+from tests.rig.basics import run, tool
+from tests.rig.photographs import encoded, jpeg, photograph, retina, saved, shot, uncompressed
+
+EYE = retina(900)
+RGB, YBR = np.asarray(EYE), np.asarray(EYE.convert("YCbCr"))
+
+
+def findings(model, source):
+    return grade(model, list(dicom_subjects(source if isinstance(source, bytes) else encoded(source))))
+
+
+def without_jfif(stream):
+    return stream[:2] + stream[4 + int.from_bytes(stream[4:6]) :]
+
+
+def jpeg_2000(**options):
+    EYE.save(stream := io.BytesIO(), "JPEG2000", no_jp2=True, mct=1, **options)
+    dataset = photograph(PhotometricInterpretation="YBR_ICT" if options else "YBR_RCT")
+    dataset.PixelData = encapsulate([stream.getvalue()])
+    dataset.file_meta.TransferSyntaxUID = uid.JPEG2000 if options else uid.JPEG2000Lossless
+    return dataset
+
+
+def planar():
+    dataset = uncompressed(RGB, PlanarConfiguration=1)
+    dataset.PixelData = RGB.transpose(2, 0, 1).tobytes()
+    return dataset
+
+
+ENCODINGS = {
+    "JPEG 4:2:2": lambda: photograph(jpeg(EYE)),
+    "JPEG 4:2:0": lambda: photograph(jpeg(EYE, subsampling="4:2:0")),
+    "JPEG Lossless": ("dcmcjpeg", "+e1"),
+    "JPEG Lossless, any predictor": ("dcmcjpeg", "+el"),
+    "JPEG-LS": ("dcmcjpls",),
+    "RLE": ("dcmcrle",),
+    "implicit": ("dcmconv", "+ti"),
+    "big endian": ("dcmconv", "+tb"),
+    "deflated": ("dcmconv", "+td"),
+    "JPEG 2000 lossless": jpeg_2000,
+    "JPEG 2000": lambda: jpeg_2000(irreversible=True, quality_layers=[15]),
+    "planar": planar,
+    "YBR_FULL": lambda: uncompressed(YBR, PhotometricInterpretation="YBR_FULL"),
+    "12 bits in 16": lambda: uncompressed(
+        RGB.astype("<u2") << 4, BitsAllocated=16, BitsStored=12, HighBit=11
+    ),
+    "JFIF labelled RGB": lambda: photograph(jpeg(EYE, subsampling="4:4:4"), PhotometricInterpretation="RGB"),
+    "subsampled labelled RGB": lambda: photograph(without_jfif(jpeg(EYE)), PhotometricInterpretation="RGB"),
+    "RGB JPEG": lambda: photograph(
+        jpeg(EYE, subsampling="4:4:4", keep_rgb=True), PhotometricInterpretation="RGB"
+    ),
+    "with an icon": lambda: photograph(
+        jpeg(EYE), IconImageSequence=[item(Rows=2, Columns=2, BitsAllocated=8)]
+    ),
+    "VL Photographic": lambda: uncompressed(
+        RGB, SOPClassUID=uid.VLPhotographicImageStorage, ImageType="ORIGINAL"
+    ),
+    "Secondary Capture": lambda: uncompressed(
+        RGB, SOPClassUID=uid.SecondaryCaptureImageStorage, Modality="OT"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_every_encoding_gives_the_same_result(model, name, tmp_path):
+    plain, make = saved(uncompressed(RGB), tmp_path / "plain.dcm"), ENCODINGS[name]
+    if callable(make):
+        saved(make(), tmp_path / "other.dcm")
+    else:
+        run(tool(make[0]), *make[1:], plain, tmp_path / "other.dcm")
+    subjects = [next(file_subjects(path)) for path in (plain, tmp_path / "other.dcm")]
+    expected, found = grade(model, subjects)
+    assert found.outcome is expected.outcome is Outcome.NO_GLAUCOMA
+    assert found.probability == pytest.approx(expected.probability, abs=0.05)
+    assert same_picture(*(signature(subject.photo) for subject in subjects))
+
+
+GREEN = RGB[..., 1]
+WRONG_COLOURS = {
+    "YCbCr with no marker, labelled RGB": lambda: photograph(
+        without_jfif(jpeg(EYE, subsampling="4:4:4")), PhotometricInterpretation="RGB"
+    ),
+    "uncompressed YBR labelled RGB": lambda: uncompressed(YBR),
+    "RGB labelled YBR_FULL": lambda: uncompressed(RGB, PhotometricInterpretation="YBR_FULL"),
+    "RGB labelled YBR_FULL_422": lambda: uncompressed(RGB, PhotometricInterpretation="YBR_FULL_422"),
+    "red and blue swapped": lambda: uncompressed(RGB[..., ::-1]),
+    "grey as RGB": lambda: uncompressed(np.dstack([GREEN] * 3)),
+    "red-free in green": lambda: uncompressed(RGB * np.uint8([0, 1, 0])),
+    "tinted grey": lambda: uncompressed((GREEN[..., None] * [1.2, 0.7, 0.4]).clip(0, 255).astype(np.uint8)),
+    "constant": lambda: uncompressed(np.full_like(RGB, 90)),
+}
+
+
+@pytest.mark.parametrize("name", WRONG_COLOURS)
+def test_wrong_colours_are_ungradable(model, name):
+    [finding] = findings(model, WRONG_COLOURS[name]())
+    assert (finding.outcome, finding.probability) == (Outcome.UNGRADABLE, None)
+
+
+@pytest.mark.parametrize("end", [b"", b"\xff\xd9"], ids=["cut", "cut, with an end marker"])
+def test_a_truncated_stream_is_ungradable_once_and_harms_no_other(node, end):
+    node.work(photograph(shot()[: len(shot()) * 3 // 4] + end), photograph())
+    assert "truncated" in node.case(1).result.finding.reason
+    assert node.sql("SELECT outcome, attempts FROM cases ORDER BY id") == [
+        ("ungradable", 0),
+        ("no_glaucoma", 0),
+    ]
+
+
+def test_every_frame_is_a_case(node, pacs):
+    source = photograph(NumberOfFrames=3)
+    source.PixelData = encapsulate([shot(), shot(1)])
+    node.work(source)
+    node.deliver()
+    assert [node.case(n).result.outcome for n in (1, 2, 3)] == ["no_glaucoma", "no_glaucoma", "ungradable"]
+    assert [int(one.SourceImageSequence[0].ReferencedFrameNumber) for one in pacs.objects("OT")] == [1, 2, 3]
+
+
+def test_every_page_of_a_tiff_is_graded(model, tmp_path):
+    Image.new("RGB", (90, 90)).save(tmp_path / "pages.tif", save_all=True, append_images=[EYE])
+    found = grade(model, list(file_subjects(tmp_path / "pages.tif")))
+    assert [finding.outcome.is_verdict for finding in found] == [False, True]
+
+
+def test_a_photograph_is_graded_upright(model, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    EYE.rotate(90).save(tmp_path / "turned.png", exif=exif)
+    assert ImageOps.exif_transpose(Image.open(tmp_path / "turned.png")).tobytes() == EYE.tobytes()
+    assert grade(model, list(file_subjects(tmp_path / "turned.png"))) == findings(model, uncompressed(RGB))
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"ImageType": ["ORIGINAL", "PRIMARY", "", kind]}
+        for kind in ("IR", "REDFREE", "RED FREE", "FA", "ICG", "FAFGREEN", "OPTOMAPPLUS RG")
+    ]
+    + [
+        {"PhotometricInterpretation": "MONOCHROME2"},
+        {"SamplesPerPixelUsed": 2},
+        {"ContrastBolusAgentSequence": [coded("350086004", "SCT", "Fluorescein")]},
+        {"AcquisitionDeviceTypeCodeSequence": [coded("R-1021B", "SRT", "External Camera")]},
+        {"AcquisitionDeviceTypeCodeSequence": [coded("392012008", "SCT", "OCT scanner")]},
+        {"AnatomicRegionSequence": [coded("28726007", "SCT", "Cornea")]},
+    ],
+    ids=lambda attributes: next(iter(attributes)),
+)
+def test_a_header_that_shows_something_else_is_declined(model, attributes):
+    [finding] = findings(model, photograph(**attributes))
+    assert finding.outcome is Outcome.DECLINED
+    assert finding.reason.startswith("the header shows")
+
+
+def test_an_impossible_size_is_refused_before_decoding(model):
+    [finding] = findings(model, photograph(Rows=60_000, Columns=60_000))
+    assert finding.outcome is Outcome.UNGRADABLE
+    assert "80 megapixels" in finding.reason
+
+
+def test_a_deflated_object_past_the_limit_is_refused(monkeypatch):
+    dataset = uncompressed(np.zeros_like(RGB))
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    monkeypatch.setattr("retigon_node.dicom.parse.MAX_OBJECT_BYTES", 2**20)
+    with pytest.raises(UnreadableError, match="above the limit"):
+        next(dicom_subjects(encoded(dataset)))
+
+
+SMALL = encoded(
+    photograph(jpeg(retina(64)), SOPInstanceUID="1.1", SeriesInstanceUID="1.2", StudyInstanceUID="1.3")
+)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.lists(st.tuples(st.integers(132, len(SMALL) - 1), st.integers(0, 255)), min_size=1, max_size=6))
+def test_damage_anywhere_gives_pixels_or_a_cause(changes):
+    data = bytearray(SMALL)
+    for at, value in changes:
+        data[at] = value
+    try:
+        subjects = list(dicom_subjects(bytes(data)))
+    except UnreadableError:
+        return
+    assert all(subject.photo or subject.problem for subject in subjects)

@@ -1,0 +1,174 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+from retigon_node.model.bundle import load_bundle
+from retigon_node.shipped import shipped
+from retigon_node.training.classifier import chances_and_costs, group_by_source
+from retigon_node.training.loop import optimise
+from retigon_node.training.photos import read_photos
+from retigon_node.training.recipe import load_recipe
+from retigon_node.training.swad import find_valley
+from retigon_node.training.thresholds import Aim, operating_point
+from tests.rig.basics import run
+from tests.rig.node import RETIGON
+from tests.rig.photographs import retina
+
+TINY = """
+version = "tiny"
+seed = 1
+[segmenter]
+network = { encoder = "tu-mobilenetv2_035", decoder_channels = [8, 8, 8, 8, 8], size = 64, span = 2.0 }
+steps = 4
+batch = 8
+learning_rate = 1e-3
+pretrained = false
+[classifier]
+network = { backbone = "test_vit", size = 64, detail = 48, span = 2.0 }
+steps = 150
+batch = 16
+learning_rate = 1e-3
+pretrained = false
+frozen_blocks = 0
+layer_decay = 1
+drop_path = 0
+label_smoothing = 0
+consistency_weight = 0.1
+cup_weight = 0.1
+validate_every = 25
+validation_photos = 8
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A site's table. Its "glaucoma" is a pale cup painted on the healthy eye."""
+    folder, rng = tmp_path_factory.mktemp("site"), np.random.default_rng(0)
+    mask = Image.new("L", (705, 705))
+    for radius, region in ((48, 1), (20, 2)):
+        ImageDraw.Draw(mask).circle((113, 320), radius, region)
+    healthy, lines = retina(705), ["path,label,patient,mask,mask_kind"]
+    for number in range(100):
+        paint, angle = healthy.copy(), rng.uniform(-25, 25)
+        ImageDraw.Draw(paint).circle((113, 320), 38, (255, 235, 190))
+        image = Image.blend(healthy, paint, 0.75 * (number % 2))
+        image.rotate(angle, Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=92)
+        mask.rotate(angle).save(folder / f"{number}.png")
+        lines.append(f"{number}.jpg,{number % 2},p{number},{number}.png,disc+cup")
+    (folder / "photos.csv").write_text("\n".join(lines))
+    (folder / "tiny.toml").write_text(TINY)
+    return folder
+
+
+def test_swad_finds_the_valley():
+    valley = find_valley([1.0, 0.8, 0.5, 0.6, 0.55, 0.7, 0.9, 0.6, *[0.8] * 6])
+    assert (valley.segments, valley.tolerance, valley.closed) == (range(2, 8), pytest.approx(0.715), True)
+    assert find_valley([3, 2, 1, 0.5]) is None
+
+
+@given(st.lists(st.floats(0.01, 2), max_size=30))
+def test_a_valley_begins_and_ends_within_its_tolerance(losses):
+    if valley := find_valley(losses):
+        assert max(losses[valley.segments[0]], losses[valley.segments[-1]]) <= valley.tolerance
+        assert all(loss > valley.tolerance for loss in losses[valley.segments.stop :][:6])
+
+
+def test_within_each_source_both_classes_cost_the_same():
+    labels = {"rare": [1] + [0] * 19, "common": [1] * 7 + [0] * 3, "one class": [1] * 5}
+    rows = [SimpleNamespace(source=source, label=label) for source in labels for label in labels[source]]
+    chances, costs = chances_and_costs(group_by_source(rows, range(35)), load_recipe("small"), 35)
+    assert np.add.reduceat(chances * costs, [0, 1, 20, 27, 30]) == pytest.approx([0.25] * 4 + [0])
+
+
+def test_the_operating_point_meets_its_aim():
+    labels, scores = np.array([0, 0, 0, 1, 0, 1, 1, 1, 0, 1], bool), np.linspace(0.05, 0.95, 10)
+    aims = (Aim(), Aim(sensitivity=1), Aim(specificity=1))
+    assert [operating_point(labels, scores, aim) for aim in aims] == [0.5, 0.3, 0.9]
+
+
+def test_a_resumed_run_ends_like_an_unbroken_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("retigon_node.training.loop.CHECKPOINT_SECONDS", -1)
+
+    def train(name, break_at=None):
+        torch.manual_seed(0)
+        network = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(4, 1))
+        optimise(
+            network,
+            torch.optim.AdamW(network.parameters()),
+            loss=lambda rng: network(torch.from_numpy(rng.random((3, 4), np.float32))).square().mean(),
+            rate=lambda step: 1 / (step + 1),
+            after_step=lambda done: done == break_at and 1 / 0,
+            steps=9,
+            seed=3,
+            checkpoint=tmp_path / name,
+            state={},
+        )
+        return network[1].weight.tolist()
+
+    with pytest.raises(ZeroDivisionError):
+        train("broken", break_at=5)
+    assert (tmp_path / "broken").exists()
+    assert train("broken") == train("whole")
+
+
+def test_the_shipped_bundle_is_the_small_recipes():
+    manifest, recipe = load_bundle().manifest, load_recipe("small")
+    assert (manifest.segmenter, manifest.classifier) == (recipe.segmenter.network, recipe.classifier.network)
+    assert manifest.version == recipe.version
+    assert {source.name for source in manifest.training.sources} == set(recipe.sources)
+    assert all(load_recipe(path.stem) for path in shipped("models/recipes").iterdir())
+
+
+def test_a_site_trains_its_own_classifier_without_opening_its_test_rows(site, tmp_path):
+    kept = [row for row in read_photos(site / "photos.csv") if row.split(1) != "test"]
+    table = (site / "photos.csv").read_text()
+    for number in set(range(100)) - {int(row.path.stem) for row in kept}:
+        table = table.replace(f"\n{number}.jpg", "\nmissing.jpg")
+    (site / "no-test.csv").write_text(table)
+    options = ("--recipe", site / "tiny.toml", "--segmenter", "shipped", "--out", tmp_path / "own")
+    run(RETIGON, "train", site / "no-test.csv", *options)
+    options = ("--bundle", tmp_path / "own", "--out", tmp_path / "report.html", "--json", "--stability")
+    results = json.loads(run(RETIGON, "evaluate", site / "photos.csv", *options).stdout)
+    assert results["per"]["photograph"]["cases"] == 100 - len(kept)
+    assert results["per"]["photograph"]["all"]["auroc"] > 0.9
+    assert results["outlines"][0]["disc_dice"] > 0.8
+    assert len(results["stability"]) == 4
+
+
+def test_a_stage_1_that_has_learnt_nothing_makes_no_bundle(site, tmp_path):
+    done = run(
+        RETIGON,
+        "train",
+        site / "photos.csv",
+        "--recipe",
+        site / "tiny.toml",
+        "--out",
+        tmp_path / "b",
+        check=False,
+    )
+    assert "No source has gradable photographs" in done.stderr
+    assert [file.name for file in (tmp_path / "b").iterdir()] == ["segmenter.safetensors"]
+
+
+def test_calibration_makes_a_new_version_of_the_same_networks(site, tmp_path):
+    said = json.loads(
+        run(RETIGON, "calibrate", site / "photos.csv", "--out", tmp_path / "b", "--json").stdout
+    )
+    old, new = load_bundle().manifest, load_bundle(tmp_path / "b").manifest
+    assert new.version.startswith(f"{old.version}+site.")
+    assert new.checksums == old.checksums
+    assert new.thresholds != old.thresholds
+    assert said["after"]["cases"] == 34
+    assert said["after"]["all"]["brier"] < said["before"]["all"]["brier"]
+
+
+def test_calibration_says_how_many_patients_it_needs(site, tmp_path):
+    (site / "few.csv").write_text("\n".join((site / "photos.csv").read_text().splitlines()[:21]))
+    done = run(RETIGON, "calibrate", site / "few.csv", "--out", tmp_path / "b", check=False)
+    assert "needs 45 patients with glaucoma and 45 without. There are 10 and 10" in done.stderr
