@@ -1,6 +1,4 @@
 # A node with PostgreSQL and Orthanc. docs/operations.md has the steps before `docker compose up`.
-name: retigon
-
 services:
   node:
     image: retigon-node
