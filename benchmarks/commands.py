@@ -1,36 +1,24 @@
 """The other commands, at a usual size and at ten times that. [TABLE] adds evaluate and calibrate."""
 
 import csv
-import io
 import sys
 from pathlib import Path
 
 import requests
-from pydicom import uid
-from pydicom.encaps import encapsulate
 
 from benchmarks.common import SIX_MEGAPIXELS, Bench, camera_files, pictures, show, streams, timed
 from tests.rig.basics import LOOPBACK, run
 from tests.rig.node import RETIGON
-from tests.rig.photographs import encoded, jpeg, photograph, saved, uncompressed
+from tests.rig.photographs import encoded, jpeg, jpeg_2000, photograph, saved, uncompressed
 
 TOKEN = "0123456789abcdef"
-
-
-def jpeg_2000(picture):
-    picture.save(
-        stream := io.BytesIO(), "JPEG2000", no_jp2=True, mct=1, irreversible=True, quality_layers=[20]
-    )
-    dataset = photograph(jpeg(picture), PhotometricInterpretation="YBR_ICT")
-    dataset.PixelData, dataset.file_meta.TransferSyntaxUID = encapsulate([stream.getvalue()]), uid.JPEG2000
-    return dataset
 
 
 def analyze(bench):
     encodings = {
         "JPEG": lambda picture: photograph(jpeg(picture)),
         "uncompressed": uncompressed,
-        "JPEG 2000": jpeg_2000,
+        "JPEG 2000": lambda picture: jpeg_2000(picture, ratio=20),
     }
     for name, size in {"0.3": (640, 480), "6": SIX_MEGAPIXELS, "24": (6000, 4000)}.items():
         [picture] = pictures(size, count=1)

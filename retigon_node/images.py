@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from retigon_node.errors import UndecodableError, UnreadableError
@@ -57,11 +58,24 @@ def working_photo(pixels: Pixels, side: int, scale: int = 1) -> Photo:
     return Photo(shrink(pixels, factor), scale * factor)
 
 
+def _reduce_jpeg_2000(image: Jpeg2KImageFile, side: int) -> None:
+    assert image.fp
+    image.fp.seek(0)
+    _, _, coding_style = image.fp.read(512).partition(b"\xff\x52")
+    halvings = min(_halvings(min(image.size), side), int.from_bytes(coding_style[7:8]))
+    # Pillow rounds the reduced size where the codec rounds up, and fails when the two differ.
+    while any(0 < length % 2**halvings < 2**halvings / 2 for length in image.size):
+        halvings -= 1
+    image.reduce = halvings
+
+
 def decode(image: Image.Image, side: int = WORKING_SIDE) -> Photo:
-    """Decode an opened image. JPEG is reduced inside its decoder, which is several times faster."""
+    """Decode an opened image. Reducing it inside the decoder is several times faster."""
     check_size(*image.size)
     columns = image.width
     image.draft(None, (side, side))
+    if isinstance(image, Jpeg2KImageFile):
+        _reduce_jpeg_2000(image, side)
     try:
         image.load()
     except (OSError, SyntaxError, ValueError) as error:

@@ -9,9 +9,9 @@ import requests
 import yaml
 
 from retigon_node.settings import load_settings
+from retigon_node.store import cameras
 from tests.rig.basics import run, tool
 from tests.rig.photographs import photograph
-from retigon_node.store import cameras
 
 DEPLOY = Path(__file__).parent.parent / "deploy"
 
@@ -48,11 +48,17 @@ def test_the_kubernetes_configuration_is_valid():
 def test_alerts_use_real_metrics_are_documented_and_fire(node, tmp_path):
     node.work(photograph())
     cameras.tally(node.store)
-    rules, metrics = (DEPLOY / "alerts.yaml").read_text(), requests.get(f"{node.start('web').url}/metrics", timeout=30)
+    rules, metrics = (
+        (DEPLOY / "alerts.yaml").read_text(),
+        requests.get(f"{node.start('web').url}/metrics", timeout=30),
+    )
     assert set(re.findall(r"retigon_\w+", rules)) <= set(re.findall(r"retigon_\w+", metrics.text))
     manual = (DEPLOY.parent / "docs/operations.md").read_text()
     assert re.findall(r"alert: (\w+)", rules) == re.findall(r"`(Retigon\w+)`", manual)
-    down = {"exp_labels": {"destination": "pacs"}, "exp_annotations": {"summary": "Results are waiting for pacs."}}
+    down = {
+        "exp_labels": {"destination": "pacs"},
+        "exp_annotations": {"summary": "Results are waiting for pacs."},
+    }
     case = {
         "input_series": [{"series": 'retigon_destination_up{destination="pacs"}', "values": "1 0x20"}],
         "alert_rule_test": [
@@ -61,5 +67,7 @@ def test_alerts_use_real_metrics_are_documented_and_fire(node, tmp_path):
         ],
         "interval": "1m",
     }
-    (tmp_path / "test.json").write_text(json.dumps({"rule_files": [str(DEPLOY / "alerts.yaml")], "tests": [case]}))
+    (tmp_path / "test.json").write_text(
+        json.dumps({"rule_files": [str(DEPLOY / "alerts.yaml")], "tests": [case]})
+    )
     run(tool("promtool", "prometheus"), "test", "rules", tmp_path / "test.json")

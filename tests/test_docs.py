@@ -40,19 +40,29 @@ def test_the_conformance_statement_lists_what_the_code_negotiates(node):
     assert listed("Services provided") == {sop_class.Verification, *STORAGE_CLASSES, *others}
     assert listed("Transfer syntaxes") == set(TRANSFER_SYNTAXES)
     made = {uid for kind, (uid, _) in OBJECTS.items() if kind is not Kind.ORIGINAL}
-    asked = {sop_class.Verification, sop_class.StorageCommitmentPushModel, backfill.FIND, backfill.GET, backfill.MOVE}
+    asked = {
+        sop_class.Verification,
+        sop_class.StorageCommitmentPushModel,
+        backfill.FIND,
+        backfill.GET,
+        backfill.MOVE,
+    }
     assert listed("Services used") == made | asked
 
 
 def test_every_key_is_documented():
-    sections = [kind for kind in vars(settings).values() if isinstance(kind, type) and issubclass(kind, BaseModel)]
+    sections = [
+        kind for kind in vars(settings).values() if isinstance(kind, type) and issubclass(kind, BaseModel)
+    ]
     code = re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", page("configuration"))))
     assert {key for section in sections for key in section.model_fields} <= set(code)
 
 
 def test_every_command_is_documented():
     commands = get_command(app).commands
-    names = {f"{name} {inner}".strip() for name in commands for inner in getattr(commands[name], "commands", [""])}
+    names = {
+        f"{name} {inner}".strip() for name in commands for inner in getattr(commands[name], "commands", [""])
+    }
     assert names <= set(re.findall(r"`([a-z ]+)`", page("commands")))
 
 

@@ -65,7 +65,8 @@ def test_known_effects_are_recovered(tmp_path):
     [myopia] = [odds for odds in results["flagging_odds"] if odds["factor"].startswith("high_myopia: yes")]
     assert 1 < myopia["interval"][0] < 3 < myopia["interval"][1]
     for comparison in results["readers"]:
-        assert 0 < comparison["interval"][0] < 0.15 < comparison["interval"][1]
+        assert comparison["interval"] == pytest.approx([0.15, 0.15], abs=0.06)
+        assert comparison["interval"][0] < comparison["difference"] < comparison["interval"][1]
     assert len(results["readers"]) == 3
     low, high = results["per"]["photograph"]["all"]["auroc_interval"]
     assert 0.87 < low < 0.9 < high < 0.93

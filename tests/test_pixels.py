@@ -1,6 +1,5 @@
 """Every encoding of a photograph, and every way that its pixels can be wrong."""
 
-import io
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from retigon_node.grading import dicom_subjects, file_subjects, grade
 from retigon_node.images import same_picture, signature
 from retigon_node.records import Outcome
 from tests.rig.basics import run, tool
-from tests.rig.photographs import encoded, jpeg, photograph, retina, saved, shot, uncompressed
+from tests.rig.photographs import encoded, jpeg, jpeg_2000, photograph, retina, saved, shot, uncompressed
 
 EYE = retina(900)
 RGB, YBR = np.asarray(EYE), np.asarray(EYE.convert("YCbCr"))
@@ -28,14 +27,6 @@ def findings(model, source):
 
 def without_jfif(stream):
     return stream[:2] + stream[4 + int.from_bytes(stream[4:6]) :]
-
-
-def jpeg_2000(**options):
-    EYE.save(stream := io.BytesIO(), "JPEG2000", no_jp2=True, mct=1, **options)
-    dataset = photograph(PhotometricInterpretation="YBR_ICT" if options else "YBR_RCT")
-    dataset.PixelData = encapsulate([stream.getvalue()])
-    dataset.file_meta.TransferSyntaxUID = uid.JPEG2000 if options else uid.JPEG2000Lossless
-    return dataset
 
 
 def planar():
@@ -54,8 +45,8 @@ ENCODINGS = {
     "implicit": ("dcmconv", "+ti"),
     "big endian": ("dcmconv", "+tb"),
     "deflated": ("dcmconv", "+td"),
-    "JPEG 2000 lossless": jpeg_2000,
-    "JPEG 2000": lambda: jpeg_2000(irreversible=True, quality_layers=[15]),
+    "JPEG 2000 lossless": lambda: jpeg_2000(EYE),
+    "JPEG 2000": lambda: jpeg_2000(EYE, ratio=15),
     "planar": planar,
     "YBR_FULL": lambda: uncompressed(YBR, PhotometricInterpretation="YBR_FULL"),
     "12 bits in 16": lambda: uncompressed(
@@ -90,6 +81,19 @@ def test_every_encoding_gives_the_same_result(model, name, tmp_path):
     assert found.outcome is expected.outcome is Outcome.NO_GLAUCOMA
     assert found.probability == pytest.approx(expected.probability, abs=0.05)
     assert same_picture(*(signature(subject.photo) for subject in subjects))
+
+
+@pytest.mark.parametrize(("side", "options"), [(3104, {}), (3101, {}), (3103, {"num_resolutions": 2})])
+def test_a_large_photograph_is_reduced_alike_in_every_encoding(model, side, options):
+    large = retina(side)
+    sources = (uncompressed(large), photograph(jpeg(large)), jpeg_2000(large, ratio=40, **options))
+    subjects = [next(dicom_subjects(encoded(source))) for source in sources]
+    expected, *others = grade(model, subjects)
+    for subject, found in zip(subjects[1:], others, strict=True):
+        assert subject.photo.scale == 4
+        assert same_picture(signature(subjects[0].photo), signature(subject.photo))
+        assert found.probability == pytest.approx(expected.probability, abs=0.05)
+        assert (found.disc.x, found.disc.y) == pytest.approx((expected.disc.x, expected.disc.y), abs=8)
 
 
 GREEN = RGB[..., 1]
@@ -134,7 +138,7 @@ def test_every_frame_is_a_case(node, pacs):
 
 
 def test_every_page_of_a_tiff_is_graded(model, tmp_path):
-    Image.new("RGB", (90, 90)).save(tmp_path / "pages.tif", save_all=True, append_images=[EYE])
+    Image.new("RGB", (90, 90)).save(tmp_path / "pages.tif", save_all=True, append_images=[EYE.copy()])
     found = grade(model, list(file_subjects(tmp_path / "pages.tif")))
     assert [finding.outcome.is_verdict for finding in found] == [False, True]
 

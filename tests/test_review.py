@@ -157,6 +157,7 @@ def test_an_audited_case_is_blind_and_its_export_is_marked_random(node, tmp_path
     assert {"signed", "exported", "login failed"} <= {entry["action"] for entry in node.json("audit")}
 
 
+@pytest.mark.filterwarnings("ignore:Found unknown escape")
 def test_an_export_is_pseudonymised_and_a_name_stays_text(node):
     node.work(source := photograph(PatientName="=SUM(1)\n\x1b[31m[b]%s", PatientID="SECRET"))
     plain = node.cli("cases", "export").stdout

@@ -49,7 +49,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, empty
     for row in rows:
         table.add_row(*map(cell, row))
     if table.row_count:
-        console().print(table)
+        with (screen := console()).capture() as drawn:
+            screen.print(table)
+        print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
     elif empty:
         say(empty)
 

@@ -39,9 +39,7 @@ def train(
     with progress() as bar:
         used = [row for row in rows if row.source not in left_out]
         manifest = train(plan, used, out.resolve(), runtime_for(Device.AUTO), bar, stage_1=stage_1, swad=swad)
-    say(
-        f"Wrote {manifest.version} to {out}, validation AUROC {manifest.training.validation_auroc:.3f}."
-    )
+    say(f"Wrote {manifest.version} to {out}, validation AUROC {manifest.training.validation_auroc:.3f}.")
     say(f"Measure it with `retigon evaluate`. The checkpoints in {out}.work can be removed.")
 
 

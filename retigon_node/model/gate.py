@@ -14,9 +14,10 @@ MIN_DISC_PIXELS = 30
 MIN_DISC_SHARE = 0.065
 MIN_CONFIDENCE = 0.9
 MIN_BRIGHTNESS = 40
-MAX_WASHED_OUT = 0.7
+MAX_WASHED_OUT = 0.4
 MAX_OUTSIDE = 0.15
-MIN_SHARPNESS = 0.0075
+MIN_CONTRAST = 0.0065
+MIN_FOCUS = 0.32
 GAUGE_SIZE = 96
 """The disc is measured at 48 pixels across, whatever the camera."""
 
@@ -39,8 +40,10 @@ class Gauges:
     """Of the disc's brightest channel, 0 to 255."""
     washed_out: float
     """Share of the disc that is saturated in green."""
-    sharpness: float
-    """Contrast at the width of a vessel, over the mean."""
+    contrast: float
+    """At the width of a vessel, over the mean. Haze lowers it."""
+    focus: float
+    """That contrast over the contrast at three times the width. Blur lowers it."""
     outside: float
     """Share of the disc's margin that lies beyond the lit field."""
 
@@ -49,14 +52,16 @@ def measure(pixels: Pixels, field: Field, disc: Region) -> Gauges:
     view = cut(pixels, disc.around(2), GAUGE_SIZE)
     inside = circle(GAUGE_SIZE, 0.5).view(bool)
     green = view[..., 1].astype(np.float32)
-    vessels = cv2.GaussianBlur(green, (0, 0), 0.8) - cv2.GaussianBlur(green, (0, 0), 1.6)
+    bands = (cv2.GaussianBlur(green, (0, 0), s) - cv2.GaussianBlur(green, (0, 0), 2 * s) for s in (0.8, 2.4))
+    fine, coarse = (float(np.abs(band[inside]).mean()) for band in bands)
     centre = np.array((disc.x, disc.y))
     ring = centre + 1.06 * (disc.evenly_spaced(32) - centre)
     outside = [cv2.pointPolygonTest(field.hull, tuple(point / field.scale), False) <= 0 for point in ring]
     return Gauges(
         brightness=float(view[inside].mean(axis=0).max()),
         washed_out=float(np.mean(green[inside] >= 250)),
-        sharpness=float(np.abs(vessels[inside]).mean() / max(green[inside].mean(), 1)),
+        contrast=fine / max(float(green[inside].mean()), 1),
+        focus=fine / max(coarse, 1e-3),
         outside=float(np.mean(outside)),
     )
 
@@ -75,6 +80,11 @@ def _colour_fault(field: Field) -> Fault | None:
     return None
 
 
+def _why_no_disc(field: Field) -> Fault:
+    saturated = np.mean(field.overview[..., 0][field.lit] >= 250)
+    return Fault.OVEREXPOSED if saturated > 0.5 else Fault.NO_DISC
+
+
 def inspect(pixels: Pixels, located: Located) -> Fault | None:
     """The first fault found, or None for a gradable photograph."""
     if fault := _colour_fault(located.field):
@@ -83,14 +93,14 @@ def inspect(pixels: Pixels, located: Located) -> Fault | None:
         return Fault.NOT_FUNDUS
     disc = located.disc
     if not disc:
-        return Fault.NO_DISC
+        return _why_no_disc(located.field)
     gauges = measure(pixels, located.field, disc)
     checks = {
         Fault.TOO_SMALL: disc.diameter < MIN_DISC_PIXELS,
         Fault.DARK: gauges.brightness < MIN_BRIGHTNESS,
         Fault.OVEREXPOSED: gauges.washed_out > MAX_WASHED_OUT,
         Fault.CUT_OFF: gauges.outside > MAX_OUTSIDE,
-        Fault.BLURRED: gauges.sharpness < MIN_SHARPNESS,
+        Fault.BLURRED: gauges.contrast < MIN_CONTRAST or gauges.focus < MIN_FOCUS,
         Fault.NO_DISC: disc.confidence < MIN_CONFIDENCE,
         Fault.TOO_WIDE: disc.diameter < MIN_DISC_SHARE * located.field.square.side,
     }

@@ -116,7 +116,14 @@ def withdraw(db: Db, case_id: int, reason: str, actor: str) -> Case:
             f"Case {case_id} is a duplicate with no result. Its history names the case to withdraw."
         )
     _decide(
-        db, case, [case_id], actor, verdict=None, signer=actor, comment=_text(reason), selection="reviewer"
+        db,
+        case,
+        [case_id],
+        actor,
+        verdict=None,
+        signer=f"{actor}^",
+        comment=_text(reason),
+        selection="reviewer",
     )
     return case
 

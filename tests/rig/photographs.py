@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageFilter
 from pydicom import dcmread, dcmwrite, uid
+from pydicom.encaps import encapsulate
 
 from retigon_node.sample import as_camera_sends, sample_jpeg
 
@@ -44,6 +45,16 @@ def uncompressed(pixels, **attributes):
     )
     dataset.add_new("PixelData", "OB" if pixels.dtype == np.uint8 else "OW", pixels.tobytes())
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    return dataset
+
+
+def jpeg_2000(image, ratio=None, **options):
+    options |= {"irreversible": True, "quality_layers": [ratio]} if ratio else {}
+    image.save(stream := io.BytesIO(), "JPEG2000", no_jp2=True, mct=1, **options)
+    colours = "YBR_ICT" if ratio else "YBR_RCT"
+    dataset = photograph(Rows=image.height, Columns=image.width, PhotometricInterpretation=colours)
+    dataset.PixelData = encapsulate([stream.getvalue()])
+    dataset.file_meta.TransferSyntaxUID = uid.JPEG2000 if ratio else uid.JPEG2000Lossless
     return dataset
 
 
