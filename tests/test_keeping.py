@@ -1,6 +1,5 @@
 """Migrations, retention, backup and restore."""
 
-import gzip
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -37,9 +36,7 @@ def test_a_database_from_a_later_release_is_refused(either):
 def test_the_first_formats_database_opens_whole(node):
     node.settings.data_dir.mkdir()
     with closing(sqlite3.connect(node.settings.data_dir / "retigon.db")) as db:
-        db.executescript(
-            gzip.decompress((Path(__file__).parent / "formats/0001.sql.gz").read_bytes()).decode()
-        )
+        db.executescript((Path(__file__).parent / "formats/0001.sql").read_text())
     outcomes = [node.case(number).result.outcome for number in range(1, 6)]
     assert outcomes == ["no_glaucoma", "glaucoma_suspected", "ungradable", None, None]
     assert node.case(2).result.decision.comment == "Notch below."

@@ -1,6 +1,5 @@
 """Every encoding of a photograph, and every way that its pixels can be wrong."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given

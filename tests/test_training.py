@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from retigon_node.model.bundle import load_bundle
 from retigon_node.shipped import shipped
-from retigon_node.training.classifier import chances_and_costs, group_by_source
+from retigon_node.training.balance import chances_and_costs, group_by_source
 from retigon_node.training.loop import optimise
 from retigon_node.training.photos import read_photos
 from retigon_node.training.recipe import load_recipe
@@ -82,8 +82,18 @@ def test_a_valley_begins_and_ends_within_its_tolerance(losses):
 def test_within_each_source_both_classes_cost_the_same():
     labels = {"rare": [1] + [0] * 19, "common": [1] * 7 + [0] * 3, "one class": [1] * 5}
     rows = [SimpleNamespace(source=source, label=label) for source in labels for label in labels[source]]
-    chances, costs = chances_and_costs(group_by_source(rows, range(35)), load_recipe("small"), 35)
+    recipe = load_recipe("small")
+    chances, costs = chances_and_costs(rows, group_by_source(rows, range(35), recipe), recipe, np.zeros(35))
     assert np.add.reduceat(chances * costs, [0, 1, 20, 27, 30]) == pytest.approx([0.25] * 4 + [0])
+
+
+def test_both_classes_are_drawn_with_the_same_framing():
+    unlit = np.repeat([0, 0.2, 0, 0.2], [10, 90, 90, 10])
+    groups = {"site": (list(range(100)), list(range(100, 200)))}
+    chances, _ = chances_and_costs(
+        [SimpleNamespace(source="site")] * 200, groups, load_recipe("small"), unlit
+    )
+    assert np.add.reduceat(chances, [0, 10, 100, 190]) == pytest.approx([0.25] * 4, abs=0.01)
 
 
 def test_the_operating_point_meets_its_aim():

@@ -37,7 +37,7 @@ def _identify(dataset: Dataset) -> Header:
     header = read_header(dataset)
     if header.sop_class_uid not in STORAGE_CLASSES:
         if text(dataset.file_meta, "MediaStorageSOPClassUID") in STORAGE_CLASSES:
-            raise UnreadableError("it is announced as a photograph, but its data set is damaged or is not one")
+            raise UnreadableError("it is announced as a photograph, but its data set is damaged")
         raise UnsupportedClassError("its SOP class is not a photograph's")
     uids = {"SOP": header.sop_instance_uid, "Series": header.series_uid, "Study": header.study_uid}
     for name, value in uids.items():

@@ -1,10 +1,9 @@
-"""Trains stage 2 so that a photograph's camera, sharpness and compression say nothing of its label.
+"""Trains stage 2 so that a photograph's camera, framing, sharpness and compression say nothing of its label.
 
 Within each source the two classes cost the same, and two differently degraded views of a disc must agree.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ from retigon_node.model.networks import Classifier, save_weights
 from retigon_node.model.views import Square, classifier_input, cut
 from retigon_node.training import patches as patch
 from retigon_node.training.augment import aperture, log_uniform, relight, resample
+from retigon_node.training.balance import Groups, chances_and_costs, group_by_source
 from retigon_node.training.loop import autocast, optimise, training_device
 from retigon_node.training.photos import Row, Split
 from retigon_node.training.recipe import ClassifierRecipe, Recipe
@@ -40,8 +40,8 @@ def _random_view(pixels: Pixels, rng: Generator, spec: ClassifierSpec, *, croppe
     square = Square(x, y, diameter * spec.span * log_uniform(rng, 0.82, 1.2), rng.uniform(-0.4, 0.4))
     size = round(spec.detail * 1.5)
     view = relight(cut(pixels, square, size), rng)
-    if rng.random() < 0.12:
-        view = view * aperture(size, 0.5 + rng.uniform(1.05, 1.25) * rng.choice((-1, 1)), 0.5, 1.55)
+    if rng.random() < 0.2:
+        view = view * aperture(size, 0.5 + rng.uniform(1.0, 1.25) * rng.choice((-1, 1)), 0.5, 1.55)
     # How tightly a photograph was already cropped can tell its label, so a random frame hides its edge.
     if rng.random() < (0.85 if cropped else 0.1):
         margin = round(size * rng.uniform(0.04, 0.16))
@@ -56,30 +56,6 @@ def _random_view(pixels: Pixels, rng: Generator, spec: ClassifierSpec, *, croppe
 def _served_view(pixels: Pixels, spec: ClassifierSpec) -> Floats:
     square = Square(patch.SIZE / 2, patch.SIZE / 2, patch.SIZE / patch.SPAN * spec.span)
     return classifier_input(cut(pixels, square, spec.detail), spec)
-
-
-def group_by_source(rows: Sequence[Row], indices: Sequence[int]) -> dict[str, tuple[list[int], list[int]]]:
-    """The negatives and positives of each source that has both. With one class, its camera is the label."""
-    groups: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for index in indices:
-        groups[rows[index].source][bool(rows[index].label)].append(index)
-    return {source: classes for source, classes in groups.items() if all(classes)}
-
-
-def chances_and_costs(
-    groups: dict[str, tuple[list[int], list[int]]], recipe: Recipe, count: int
-) -> tuple[Floats, Floats]:
-    """Each row's chance of being drawn, and its weight in the loss.
-
-    The rarer class is drawn somewhat more often, and its cost makes up the rest of half the source's loss.
-    """
-    chances, costs = np.zeros((2, count), np.float32)
-    for source, classes in groups.items():
-        shares = np.sqrt([len(members) for members in classes])
-        for members, share in zip(classes, shares / shares.sum(), strict=True):
-            chances[members] = recipe.source(source).weight * share / len(members)
-            costs[members] = 0.5 / share
-    return chances / chances.sum(), costs
 
 
 def _optimiser(network: Classifier, cup_head: nn.Module, plan: ClassifierRecipe) -> torch.optim.AdamW:
@@ -103,15 +79,15 @@ class Stage2:
         self.labels = np.array([row.label for row in rows], np.float32)
         self.cropped = [row.cropped for row in rows]
 
-        def groups_of(split: Split) -> dict[str, tuple[list[int], list[int]]]:
+        def groups_of(split: Split) -> Groups:
             usable = [
                 i for i, row in enumerate(rows) if row.split(self.seed) is split and patches.vcdr[i] >= 0
             ]
-            if not (groups := group_by_source(rows, usable)):
+            if not (groups := group_by_source(rows, usable, recipe)):
                 raise TableError(f"No source has gradable photographs of both classes in the {split} split.")
             return groups
 
-        self.chances, self.costs = chances_and_costs(groups_of(Split.TRAIN), recipe, len(rows))
+        self.chances, self.costs = chances_and_costs(rows, groups_of(Split.TRAIN), recipe, patches.unlit())
         classes = [members for pair in groups_of(Split.VALIDATION).values() for members in pair]
         rng, each = np.random.default_rng(self.seed), math.ceil(self.plan.validation_photos / len(classes))
         self.held_out = [rng.permutation(members)[:each] for members in classes]

@@ -29,6 +29,10 @@ class Patches:
     vcdr: Floats
     """0 where no cup was seen, NaN where the gate refused the photograph."""
 
+    def unlit(self) -> Floats:
+        """The share of each patch that lies beyond the camera's field or the photograph's edge."""
+        return np.array([np.mean(patch[::4, ::4, 0] < 12) for patch in self.pixels], np.float32)
+
 
 def cut_patches(
     rows: Sequence[Row], bundle: Path, spec: SegmenterSpec, runtime: Runtime, work: Path, progress: Progress

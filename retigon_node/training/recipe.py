@@ -38,6 +38,8 @@ class SourceRecipe(Spec):
     terms: str = "not stated"
     weight: float = Field(default=1.0, gt=0)
     """The source's relative share of the classifier's batches."""
+    joins: str | None = None
+    """A source to be counted as part of, for one with a single class. Their weights then compare row by row."""
 
 
 class Recipe(Spec):

@@ -1,0 +1,53 @@
+"""Weights stage 2's photographs so that neither the source nor the framing predicts the label."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from retigon_node.images import Floats
+from retigon_node.training.photos import Row
+from retigon_node.training.recipe import Recipe
+
+Groups = dict[str, tuple[list[int], list[int]]]
+"""The rows of each source's negatives and positives."""
+
+EDGE_IN_VIEW = 0.02
+
+
+def group_by_source(rows: Sequence[Row], indices: Sequence[int], recipe: Recipe) -> Groups:
+    """A source with one class is left out, since its camera would be the label."""
+    groups: Groups = defaultdict(lambda: ([], []))
+    for index in indices:
+        row = rows[index]
+        groups[recipe.source(row.source).joins or row.source][bool(row.label)].append(index)
+    return {source: classes for source, classes in groups.items() if all(classes)}
+
+
+def _overlap(classes: tuple[list[int], list[int]], unlit: Floats) -> list[Floats]:
+    """Each row's chance of having the other label, given its framing.
+
+    So weighted, both classes are framed alike. Clinics often centre the disc only when they suspect glaucoma.
+    """
+    framing = [np.column_stack([unlit[rows] * 10, unlit[rows] > EDGE_IN_VIEW]) for rows in classes]
+    fit = LogisticRegression(C=10).fit(np.vstack(framing), np.repeat([0, 1], list(map(len, classes))))
+    return [fit.predict_proba(part)[:, 1 - label] for label, part in enumerate(framing)]
+
+
+def chances_and_costs(
+    rows: Sequence[Row], groups: Groups, recipe: Recipe, unlit: Floats
+) -> tuple[Floats, Floats]:
+    """Each row's chance of being drawn, and its weight in the loss.
+
+    The rarer class is drawn somewhat more often, and its cost makes up the rest of half the source's loss.
+    """
+    chances, costs = np.zeros((2, len(rows)), np.float32)
+    weights = np.array([recipe.source(row.source).weight for row in rows])
+    for source, classes in groups.items():
+        shares, overlaps = np.sqrt([len(members) for members in classes]), _overlap(classes, unlit)
+        for members, share, overlap in zip(classes, shares / shares.sum(), overlaps, strict=True):
+            within = overlap * weights[members]
+            chances[members] = recipe.source(source).weight * share * within / within.sum()
+            costs[members] = 0.5 / share
+    return chances / chances.sum(), costs
