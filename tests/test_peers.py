@@ -34,7 +34,7 @@ def test_storescu_to_the_node_to_orthanc(new_node, orthanc, database_url, tmp_pa
 
 
 def test_orthanc_commits_on_a_new_association(new_node, orthanc):
-    node = new_node(destinations=[orthanc.destination(commitment=True)])
+    node = new_node(destinations=[orthanc.destination(commitment=True, send=["sr", "original"])])
     orthanc.knows("RETIGON", node.port)
     node.start().send(photograph())
     wait_for(lambda: len(node.sql("SELECT id FROM events WHERE action = 'committed'")) == 2)

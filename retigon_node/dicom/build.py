@@ -2,7 +2,7 @@
 
 import uuid
 
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
 from pydicom.encaps import encapsulate
 from pydicom.uid import UID
 
@@ -46,5 +46,5 @@ def jpeg_pixels(jpeg: bytes, columns: int, rows: int) -> Dataset:
         HighBit=7,
         PixelRepresentation=0,
     )
-    pixels.add_new("PixelData", "OB", encapsulate([jpeg]))
+    pixels.add(DataElement("PixelData", "OB", encapsulate([jpeg]), is_undefined_length=True))
     return pixels
