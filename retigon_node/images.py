@@ -43,6 +43,8 @@ def shrink(pixels: Pixels, factor: int) -> Pixels:
     """Average blocks of factor × factor pixels, dropping the incomplete ones."""
     if factor <= 1:
         return pixels
+    if factor > 2 and factor % 2 == 0:  # OpenCV halves five times as fast as it divides by anything else.
+        return shrink(shrink(pixels, 2), factor // 2)
     rows, columns = pixels.shape[0] // factor, pixels.shape[1] // factor
     whole = pixels[: rows * factor, : columns * factor]
     return cast(Pixels, cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA))
@@ -108,7 +110,7 @@ def count_pages(image: Image.Image) -> int:
 
 def signature(photo: Photo) -> bytes:
     """The colour and the detail of each cell of a coarse grid, which survive transcoding."""
-    overview = shrink(photo.pixels, max(1, min(photo.pixels.shape[:2]) // 192))
+    overview = working_photo(photo.pixels, 160).pixels
     detail = cv2.convertScaleAbs(cv2.Laplacian(overview[..., 1], cv2.CV_16S), alpha=4)
     return cv2.resize(np.dstack([overview, detail]), (12, 12), interpolation=cv2.INTER_AREA).tobytes()
 

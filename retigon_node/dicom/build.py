@@ -1,9 +1,12 @@
 """Small pieces of data sets."""
 
 import uuid
+from functools import cache
 
 from pydicom import DataElement, Dataset
+from pydicom.datadict import dictionary_VR
 from pydicom.encaps import encapsulate
+from pydicom.tag import BaseTag, Tag
 from pydicom.uid import UID
 
 from retigon_node.records import Header
@@ -13,11 +16,14 @@ def new_uid() -> UID:
     return UID(f"2.25.{uuid.uuid4().int}")
 
 
+@cache
+def _definition(keyword: str) -> tuple[BaseTag, str]:
+    return Tag(keyword), dictionary_VR(keyword)
+
+
 def item(**attributes: object) -> Dataset:
-    dataset = Dataset()
-    for keyword, value in attributes.items():
-        setattr(dataset, keyword, value)
-    return dataset
+    elements = (DataElement(*_definition(keyword), value) for keyword, value in attributes.items())
+    return Dataset({element.tag: element for element in elements})
 
 
 def coded(value: str, scheme: str, meaning: str) -> Dataset:

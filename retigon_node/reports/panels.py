@@ -18,7 +18,7 @@ SUBPIXEL_BITS = 4
 
 def _window(photo: Photo, x: float, y: float, side: float, size: int) -> Pixels:
     """A square given in source pixels."""
-    factor = max(1, round(side / photo.scale / size))
+    factor = 2 ** max(0, int(math.log2(1.3 * side / photo.scale / size)))
     unit, zoom = photo.scale * factor, size / side
     linear = unit * zoom
     matrix = np.array([[linear, 0, -x * zoom], [0, linear, -y * zoom]])

@@ -1,7 +1,7 @@
 """A result as a Structured Report.
 
 highdicom takes longer to build a tree than the networks take to grade, so each layout is built and encoded
-once. A report then copies only the items that lead to a placeholder, and passes the rest on as bytes.
+once. A report then encodes only its own values, and passes the rest on as bytes.
 """
 
 import io
@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 
-from pydicom import DataElement, Dataset, dcmread, dcmwrite, uid
-from pydicom.dataelem import RawDataElement
-from pydicom.tag import BaseTag, Tag
+from pydicom import DataElement, Dataset, uid
+from pydicom.filebase import DicomBytesIO
+from pydicom.filereader import read_dataset
+from pydicom.filewriter import write_data_element
 
 from retigon_node.dicom.build import item, new_uid, source_pointer
 from retigon_node.records import Header, Kind, Outline, Reference, Result
@@ -21,7 +22,8 @@ from retigon_node.reports.document import Document, Site, finish, replaced, stud
 from retigon_node.reports.layout import Layout, lay_out
 from retigon_node.reports.wording import sentence, series_description
 
-CONTENT = Tag("ContentSequence")
+CONTENT = 0x0040A730
+CONTENT_HEADER, ITEM = b"\x40\x00\x30\xa7SQ\0\0", b"\xfe\xff\x00\xe0"
 FIELDS = {name.value: field for field, (name, _) in codes.MEASUREMENTS.items()}
 
 
@@ -36,24 +38,34 @@ class Values:
 Filler = Callable[[Values], dict[str, object]]
 
 
+def _encode(element: DataElement) -> bytes:
+    stream = DicomBytesIO()
+    stream.is_implicit_VR, stream.is_little_endian = False, True
+    write_data_element(stream, element, ["ISO_IR 192"])
+    return stream.getvalue()
+
+
+def _with_length(header: bytes, value: bytes) -> bytes:
+    """A sequence or an item (PS3.5 7.5)."""
+    return header + len(value).to_bytes(4, "little") + value
+
+
 @dataclass(frozen=True)
 class Node:
-    """A content item as encoded, the way to fill it in, and its children if any of them needs filling."""
+    """A content item: its encoded elements, the way to fill it in, and its children if any needs filling."""
 
-    encoded: Dataset
+    elements: dict[int, bytes]
     filler: Filler | None
     children: tuple["Node", ...]
 
-    def fill(self, values: Values) -> Dataset:
-        if not self.filler and not self.children:
-            return self.encoded
-        elements: dict[BaseTag, DataElement | RawDataElement] = dict(self.encoded.items())
-        elements.update(item(**self.filler(values) if self.filler else {}).items())
+    def fill(self, values: Values) -> bytes:
+        elements = self.elements.copy()
+        if self.filler:
+            elements |= {int(element.tag): _encode(element) for element in item(**self.filler(values))}
         if self.children:
-            elements[CONTENT] = DataElement(CONTENT, "SQ", [child.fill(values) for child in self.children])
-        filled = Dataset(elements)
-        filled.set_original_encoding(False, True, self.encoded.original_character_set)
-        return filled
+            items = b"".join(_with_length(ITEM, child.fill(values)) for child in self.children)
+            elements[CONTENT] = _with_length(CONTENT_HEADER, items)
+        return b"".join(elements[tag] for tag in sorted(elements))
 
 
 def _filler(content: Dataset) -> Filler | None:
@@ -81,25 +93,16 @@ def _closed(outline: Outline) -> list[float]:
     return [coordinate for point in (*outline, outline[0]) for coordinate in point]
 
 
-def _node(built: Dataset, encoded: Dataset) -> Node:
-    """Only `built` is inspected, since reading an element of `encoded` would decode it.
-
-    Encoded elements are immutable, so nothing set on a report can reach the template.
-    """
-    raw = Dataset(dict(encoded.items()))
-    raw.set_original_encoding(False, True, encoded.original_character_set)
-    children = tuple(map(_node, built.get("ContentSequence", ()), encoded.get("ContentSequence", ())))
-    return Node(
-        raw, _filler(built), children if any(child.filler or child.children for child in children) else ()
-    )
+def _node(built: Dataset) -> Node:
+    children = tuple(map(_node, built.get("ContentSequence", ())))
+    needed = any(child.filler or child.children for child in children)
+    elements = {int(e.tag): _encode(e) for e in built if not (needed and e.tag == CONTENT)}
+    return Node(elements, _filler(built), children if needed else ())
 
 
 @lru_cache(maxsize=64)
 def _template(layout: Layout) -> Node:
-    built, encoded = lay_out(layout), io.BytesIO()
-    dcmwrite(encoded, built)
-    encoded.seek(0)
-    return _node(built, dcmread(encoded))
+    return _node(lay_out(layout))
 
 
 def structured_report(
@@ -124,7 +127,8 @@ def structured_report(
         measurements=tuple(name for name in codes.MEASUREMENTS if getattr(finding, name, None) is not None),
         outlines=len(outlines),
     )
-    report = _template(layout).fill(Values(result, header, source_pointer(header, frame), outlines))
+    encoded = _template(layout).fill(Values(result, header, source_pointer(header, frame), outlines))
+    report = read_dataset(io.BytesIO(encoded), is_implicit_VR=False, is_little_endian=True)
     report.SeriesDescription = series_description("report", result, header)
     report.CurrentRequestedProcedureEvidenceSequence = [study_pointer(header.study_uid, header.reference)]
     if predecessor:

@@ -21,13 +21,13 @@ MAX_RETRY_SECONDS = 30
 
 _UNCLAIMED = {"holder": None, "token": None, "lease_until": None, "claimed_at": None}
 _WORKING = cases.c.state == CaseState.WORKING
-_DUE = (
+_NEXT = (
     select(cases.c.id, cases.c.run_alone)
     .where(cases.c.state == CaseState.QUEUED, cases.c.not_before <= NOW)
     .order_by(cases.c.priority, cases.c.id)
     .limit(bindparam("limit"))
+    .with_for_update(skip_locked=True, key_share=True)
 )
-_NEXT = _DUE.with_for_update(skip_locked=True, key_share=True)
 _CHOSEN = cases.c.id.in_(bindparam("ids", expanding=True))
 _CLAIM = (
     update(cases)
@@ -70,10 +70,6 @@ def header_of(row: AnyRow) -> Header:
 
 def file_of(row: AnyRow) -> Stored | None:
     return Stored(row.path, row.sha256) if row.path else None
-
-
-def has_work(db: Connection) -> bool:
-    return db.execute(_DUE, {"limit": 1}).first() is not None
 
 
 def claim(db: Connection, holder: str, limit: int) -> list[Job]:

@@ -34,6 +34,13 @@ _CASE_RESULTS: Select[Any] = (
     .outerjoin(decisions, decisions.c.id == cases.c.decision_id)
 )
 _OF_CASE = _CASE_RESULTS.where(cases.c.id == bindparam("case"))
+_SAME_UID = (
+    select(cases.c.id, cases.c.signature)
+    .join(instances)
+    .where(cases.c.visit_id == bindparam("visit"), instances.c.sop_instance_uid == bindparam("uid"))
+    .where(cases.c.eye == bindparam("eye"), cases.c.frame == bindparam("frame"))
+    .where(cases.c.signature.is_not(None), cases.c.id != bindparam("case"))
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,10 +135,13 @@ def stored_outcome(result: Result) -> str:
 
 def same_uid_signatures(db: Connection, job: queue.Job) -> Sequence[AnyRow]:
     """The analysed cases that differ from this one in nothing but their pixel bytes."""
-    same = (cases.c.visit_id == job.visit_id, cases.c.eye == job.header.eye, cases.c.frame == job.frame)
-    query = select(cases.c.id, cases.c.signature).join(instances).where(*same, cases.c.signature.is_not(None))
-    uid = instances.c.sop_instance_uid == job.header.sop_instance_uid
-    return db.execute(query.where(uid, cases.c.id != job.case_id)).all()
+    same = {
+        "visit": job.visit_id,
+        "eye": job.header.eye,
+        "frame": job.frame,
+        "uid": job.header.sop_instance_uid,
+    }
+    return db.execute(_SAME_UID, same | {"case": job.case_id}).all()
 
 
 def forget_uid_reuse(db: Connection, case_id: int, duplicate: queue.Job) -> None:

@@ -39,7 +39,7 @@ class SourceRecipe(Spec):
     weight: float = Field(default=1.0, gt=0)
     """The source's relative share of the classifier's batches."""
     joins: str | None = None
-    """A source to be counted as part of, for one with a single class. Their weights then compare row by row."""
+    """For a source with one class: another to count it as part of. Their weights then compare by row."""
 
 
 class Recipe(Spec):
