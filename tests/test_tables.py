@@ -58,6 +58,11 @@ def test_an_ambiguous_table_is_refused_with_its_cause(read, text, cause):
         read(text)
 
 
+def test_look_alike_characters_do_not_split_a_patient_but_a_path_keeps_them(read):
+    first, second = read("path,label,patient\n１.jpg,１,p\u00a0１\n2.jpg,0,P 1")
+    assert (first.path.name, first.label, first.patient) == ("１.jpg", True, second.patient)
+
+
 def test_another_encoding_is_named(read):
     with pytest.raises(TableError, match="UTF-8"):
         read(CLEAN, "utf-16")

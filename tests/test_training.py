@@ -83,16 +83,14 @@ def test_within_each_source_both_classes_cost_the_same():
     labels = {"rare": [1] + [0] * 19, "common": [1] * 7 + [0] * 3, "one class": [1] * 5}
     rows = [SimpleNamespace(source=source, label=label) for source in labels for label in labels[source]]
     recipe = load_recipe("small")
-    chances, costs = chances_and_costs(rows, group_by_source(rows, range(35), recipe), recipe, np.zeros(35))
+    chances, costs = chances_and_costs(group_by_source(rows, range(35)), recipe, np.zeros(35))
     assert np.add.reduceat(chances * costs, [0, 1, 20, 27, 30]) == pytest.approx([0.25] * 4 + [0])
 
 
 def test_both_classes_are_drawn_with_the_same_framing():
     unlit = np.repeat([0, 0.2, 0, 0.2], [10, 90, 90, 10])
     groups = {"site": (list(range(100)), list(range(100, 200)))}
-    chances, _ = chances_and_costs(
-        [SimpleNamespace(source="site")] * 200, groups, load_recipe("small"), unlit
-    )
+    chances, _ = chances_and_costs(groups, load_recipe("small"), unlit)
     assert np.add.reduceat(chances, [0, 10, 100, 190]) == pytest.approx([0.25] * 4, abs=0.01)
 
 

@@ -17,7 +17,7 @@ MIN_BRIGHTNESS = 40
 MAX_WASHED_OUT = 0.4
 MAX_OUTSIDE = 0.15
 MIN_CONTRAST = 0.0065
-MIN_FOCUS = 0.32
+MIN_FOCUS = 0.33
 GAUGE_SIZE = 96
 """The disc is measured at 48 pixels across, whatever the camera."""
 

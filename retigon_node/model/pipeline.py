@@ -1,6 +1,7 @@
 """Both stages and the gate between them."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,8 +44,8 @@ class Networks:
         self, folder: Path, segmenter: SegmenterSpec, classifier: ClassifierSpec, runtime: Runtime
     ) -> None:
         self.segmenter, self.classifier = segmenter, classifier
-        self.segment = runtime.load(folder, segmenter)
-        self.classify = runtime.load(folder, classifier)
+        with ThreadPoolExecutor() as pool:
+            self.segment, self.classify = pool.map(runtime.load, (folder, folder), (segmenter, classifier))
 
     def read(self, photos: Sequence[Pixels]) -> list[Reading]:
         if not photos:

@@ -16,12 +16,11 @@ Groups = dict[str, tuple[list[int], list[int]]]
 EDGE_IN_VIEW = 0.02
 
 
-def group_by_source(rows: Sequence[Row], indices: Sequence[int], recipe: Recipe) -> Groups:
+def group_by_source(rows: Sequence[Row], indices: Sequence[int]) -> Groups:
     """A source with one class is left out, since its camera would be the label."""
     groups: Groups = defaultdict(lambda: ([], []))
     for index in indices:
-        row = rows[index]
-        groups[recipe.source(row.source).joins or row.source][bool(row.label)].append(index)
+        groups[rows[index].source][bool(rows[index].label)].append(index)
     return {source: classes for source, classes in groups.items() if all(classes)}
 
 
@@ -35,19 +34,17 @@ def _overlap(classes: tuple[list[int], list[int]], unlit: Floats) -> list[Floats
     return [fit.predict_proba(part)[:, 1 - label] for label, part in enumerate(framing)]
 
 
-def chances_and_costs(
-    rows: Sequence[Row], groups: Groups, recipe: Recipe, unlit: Floats
-) -> tuple[Floats, Floats]:
+def chances_and_costs(groups: Groups, recipe: Recipe, unlit: Floats) -> tuple[Floats, Floats]:
     """Each row's chance of being drawn, and its weight in the loss.
 
     The rarer class is drawn somewhat more often, and its cost makes up the rest of half the source's loss.
     """
-    chances, costs = np.zeros((2, len(rows)), np.float32)
-    weights = np.array([recipe.source(row.source).weight for row in rows])
+    chances, costs = np.zeros((2, len(unlit)), np.float32)
     for source, classes in groups.items():
-        shares, overlaps = np.sqrt([len(members) for members in classes]), _overlap(classes, unlit)
-        for members, share, overlap in zip(classes, shares / shares.sum(), overlaps, strict=True):
-            within = overlap * weights[members]
-            chances[members] = recipe.source(source).weight * share * within / within.sum()
+        shares = np.sqrt([len(members) for members in classes])
+        for members, share, overlap in zip(
+            classes, shares / shares.sum(), _overlap(classes, unlit), strict=True
+        ):
+            chances[members] = recipe.source(source).weight * share * overlap / overlap.sum()
             costs[members] = 0.5 / share
     return chances / chances.sum(), costs

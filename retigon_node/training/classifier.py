@@ -83,11 +83,11 @@ class Stage2:
             usable = [
                 i for i, row in enumerate(rows) if row.split(self.seed) is split and patches.vcdr[i] >= 0
             ]
-            if not (groups := group_by_source(rows, usable, recipe)):
+            if not (groups := group_by_source(rows, usable)):
                 raise TableError(f"No source has gradable photographs of both classes in the {split} split.")
             return groups
 
-        self.chances, self.costs = chances_and_costs(rows, groups_of(Split.TRAIN), recipe, patches.unlit())
+        self.chances, self.costs = chances_and_costs(groups_of(Split.TRAIN), recipe, patches.unlit())
         classes = [members for pair in groups_of(Split.VALIDATION).values() for members in pair]
         rng, each = np.random.default_rng(self.seed), math.ceil(self.plan.validation_photos / len(classes))
         self.held_out = [rng.permutation(members)[:each] for members in classes]

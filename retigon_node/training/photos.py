@@ -56,7 +56,7 @@ class Row:
 
 def _row(line: Line, folder: Path) -> Row:
     def file(column: str) -> Path:
-        return folder / line.text(column).replace("\\", "/")
+        return folder / line.cells.get(column, "").replace("\\", "/")
 
     if not line.text("patient"):
         raise line.error("patient", "filled in, since splits and intervals are by patient")

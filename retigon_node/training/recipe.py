@@ -38,8 +38,6 @@ class SourceRecipe(Spec):
     terms: str = "not stated"
     weight: float = Field(default=1.0, gt=0)
     """The source's relative share of the classifier's batches."""
-    joins: str | None = None
-    """For a source with one class: another to count it as part of. Their weights then compare by row."""
 
 
 class Recipe(Spec):

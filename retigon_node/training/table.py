@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,8 @@ class Line:
     cells: Mapping[str, str]
 
     def text(self, column: str) -> str:
-        return self.cells.get(column, "")
+        """With no-break spaces and full-width digits made plain."""
+        return unicodedata.normalize("NFKC", self.cells.get(column, ""))
 
     def error(self, column: str, expected: str) -> TableError:
         return TableError(f"{self.place}: {column} is {self.text(column)!r}; it must be {expected}.")
