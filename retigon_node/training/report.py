@@ -53,10 +53,11 @@ def _worst(predictions: Sequence[Prediction], *, label: bool) -> list[dict[str, 
         and finding.disc
         and ((finding.probability or 0) >= (finding.threshold or 0)) is not label
     ]
+    by_patient: dict[str, Prediction] = {}
+    for row, finding in sorted(wrong, key=lambda error: error[1].probability or 0, reverse=not label):
+        by_patient.setdefault(row.patient, (row, finding))
     tiles = []
-    for row, finding in sorted(wrong, key=lambda error: error[1].probability or 0, reverse=not label)[
-        :GALLERY
-    ]:
+    for row, finding in list(by_patient.values())[:GALLERY]:
         photo, disc = read_photo(row.path), finding.disc
         assert disc and finding.saliency
         pair = np.hstack(
