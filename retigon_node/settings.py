@@ -19,7 +19,6 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from retigon_node.errors import ConfigError
 from retigon_node.records import Header, Kind
@@ -215,10 +214,6 @@ class Settings(Section):
         return {self.model.bundle, *(camera.bundle for camera in self.cameras if camera.bundle)}
 
 
-class _Variables(Settings, BaseSettings):  # type: ignore[misc]
-    """Only tells pydantic-settings which variables to look for."""
-
-
 def _from_environment() -> dict[str, Any]:
     for variable in os.environ:
         key = variable.removeprefix(PREFIX).lower().split("__")[0]
@@ -229,8 +224,14 @@ def _from_environment() -> dict[str, Any]:
                 raise ConfigError(
                     f"{variable} names no key. Nested keys are written like {PREFIX}LISTENER__PORT."
                 )
+    # Imported here, since the node's children are handed their settings and need not hold it.
+    from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+    class Variables(Settings, BaseSettings):  # type: ignore[misc]
+        """Only tells pydantic-settings which variables to look for."""
+
     try:
-        return EnvSettingsSource(_Variables, env_prefix=PREFIX, env_nested_delimiter="__")()
+        return EnvSettingsSource(Variables, env_prefix=PREFIX, env_nested_delimiter="__")()
     except SettingsError as error:
         raise ConfigError(f"A {PREFIX}… variable for a list or a table must hold JSON: {error}.") from error
 

@@ -120,6 +120,9 @@ def main() -> int:
     settings, assignment = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     configure_logging(assignment.role.value, settings.log_format, settings.log_level)
+    if assignment.role in (Role.LISTENER, Role.DELIVERY):
+        # pydicom would load this 18 MB decoder, which these roles never use.
+        sys.modules["gdcm"] = None  # type: ignore[assignment]
 
     def ready() -> None:
         gc.freeze()  # What was loaded at the start need not be searched for garbage again.

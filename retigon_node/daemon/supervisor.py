@@ -32,8 +32,8 @@ CHILD_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # glibc would otherwise hand each photograph's buffers back to the kernel and fault them in again.
     "MALLOC_MMAP_THRESHOLD_": str(16 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(48 * 2**20),
-    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_ARENA_MAX": "1",
 }
 
 
