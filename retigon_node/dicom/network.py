@@ -6,6 +6,7 @@ from typing import Any
 
 from pydicom import uid
 from pynetdicom import AE, Association, _config, evt
+from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AssociationSocket
 
@@ -70,10 +71,25 @@ class BoundedSocket(AssociationSocket):
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
+class FairMessages(DIMSEServiceProvider):
+    """Between two quick requests, pynetdicom's background thread can take the second one's answer.
+
+    The sender then waits out its timeout. Here that thread gets nothing while a request is in flight.
+    """
+
+    def get_msg(self, block: bool = False) -> Any:
+        if block:
+            return super().get_msg(block)
+        with self.msg_queue.mutex:
+            free = self.msg_queue.queue and self.assoc._reactor_checkpoint.is_set()
+            return self.msg_queue.queue.popleft() if free else (None, None)
+
+
 def _harden(event: evt.Event) -> None:
     connection = event.assoc.dul.socket
     assert connection and connection.socket
-    connection.__class__ = BoundedSocket  # pynetdicom has no hook for choosing the class.
+    # pynetdicom has no hook for choosing these classes.
+    connection.__class__, event.assoc.dimse.__class__ = BoundedSocket, FairMessages
     connection.socket.settimeout(SILENCE_SECONDS)
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 

@@ -1,6 +1,7 @@
 """The CPU runtime: OpenVINO, on a graph exported once from the torch definition and then cached."""
 
 import hashlib
+import mmap
 import subprocess
 import sys
 from pathlib import Path
@@ -60,10 +61,19 @@ def load_graph(folder: Path, spec: SegmenterSpec | ClassifierSpec, *, threads: i
         "NUM_STREAMS": 1,
         "ENABLE_CPU_PINNING": False,  # Several workers would all pin to the first core.
     }
-    request = core.compile_model(_exported(folder, spec), "CPU", options).create_infer_request()
+    graph = _exported(folder, spec)
+    with graph.with_suffix(".bin").open("rb") as file:
+        weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    network = core.read_model(
+        graph.read_bytes(), openvino.Tensor(np.frombuffer(weights, np.uint8), shared_memory=True)
+    )
+    request = core.compile_model(network, "CPU", options).create_infer_request()
+    request.infer(np.zeros((1, 3, spec.size, spec.size), np.float32))
+    weights.madvise(mmap.MADV_DONTNEED)  # They have been repacked, so the file need not stay in memory.
 
     def forward(views: Floats) -> tuple[Floats, Floats]:
         first, second = zip(*(request.infer(view[None]).to_tuple() for view in views), strict=True)
         return np.concatenate(first), np.concatenate(second)
 
+    forward.weights = weights  # type: ignore[attr-defined]  # The graph still points into the mapping.
     return forward

@@ -11,12 +11,13 @@ from functools import cached_property
 from pathlib import Path
 
 import psutil
-from pynetdicom import AE, build_context, evt
+from pynetdicom import AE, build_context
 from sqlalchemy import text
 
 from retigon_node.accounts.users import add_user
 from retigon_node.daemon.child import listener_services
 from retigon_node.delivery.courier import Courier
+from retigon_node.dicom.network import HARDEN
 from retigon_node.intake.accept import Origin, accept
 from retigon_node.intake.listener import Listener
 from retigon_node.model.runtime import Runtime
@@ -27,7 +28,6 @@ from retigon_node.store import results, reviews
 from retigon_node.store.database import open_store
 from retigon_node.worker.loop import Worker
 from tests.rig.basics import LOOPBACK, free_port, run, wait_for
-from tests.rig.pacs import no_delay
 from tests.rig.photographs import encoded
 
 RETIGON = Path(sys.executable).with_name("retigon")
@@ -41,8 +41,7 @@ def _toml(value):
 
 
 def associate(port, contexts, *, title="CAMERA", called="RETIGON", **options):
-    handlers = [(evt.EVT_CONN_OPEN, no_delay)]
-    return AE(title).associate(LOOPBACK, port, contexts, called, evt_handlers=handlers, **options)
+    return AE(title).associate(LOOPBACK, port, contexts, called, evt_handlers=[HARDEN], **options)
 
 
 def store(port, *datasets, **options):
