@@ -29,7 +29,7 @@ def multiply(node, first, last):
         "analyses": {},
         "objects": {},
         "deliveries": {"state": "'delivered'"},
-        "events": {},
+        "events": {"id": "-n"},
         "reviews": {"uid": text},
     }
     for name, changes in copies.items():
@@ -42,7 +42,7 @@ def multiply(node, first, last):
             f"INSERT INTO {name} ({quoted}) {numbers} SELECT {values} FROM s, {name} WHERE id = 1 {some}"
         )
         if not node.store.is_sqlite:
-            node.sql(f"SELECT setval(pg_get_serial_sequence('{name}', 'id'), {last})")
+            node.sql(f"SELECT setval(pg_get_serial_sequence('{name}', 'id'), max(id)) FROM {name}")
             node.sql(f"ANALYZE {name}")
 
 

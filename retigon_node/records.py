@@ -230,6 +230,10 @@ def calendar_date(dicom_date: str) -> str:
     return dicom_date and f"{dicom_date[:4]}-{dicom_date[4:6]}-{dicom_date[6:]}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def duration(seconds: float) -> str:
     for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:

@@ -23,7 +23,7 @@ from retigon_node.cli.options import (
     select,
 )
 from retigon_node.cli.output import print_json, print_table, progress, say
-from retigon_node.records import Outcome, calendar_date, local_time, person
+from retigon_node.records import Outcome, calendar_date, counted, local_time, person
 
 if TYPE_CHECKING:
     from retigon_node.store.results import Case
@@ -197,7 +197,7 @@ def acknowledge(ids: CaseIds = None, config: Config = None) -> None:
         with store.write() as db:
             search.clear_flag(db, chosen)
             history.audit(db, actor(), "flag acknowledged", case_ids=chosen)
-    say(f"Cleared the flag of {len(chosen)} cases.")
+    say(f"Cleared the flag of {counted(len(chosen), 'case')}.")
 
 
 def export_csv(config: Path | None, out: Path | None, *, identified: bool, **wanted: Any) -> None:
@@ -214,7 +214,7 @@ def export_csv(config: Path | None, out: Path | None, *, identified: bool, **wan
         ids = search.ids_of(db, search.Selection(**wanted))
         found = bar.track(search.each(db, ids), len(ids), description="Exporting")
         count = write_cases(found, file, health.identity(db).secret, settings.data_dir, identified=identified)
-    say(f"Exported {count} cases.", stderr=True)
+    say(f"Exported {counted(count, 'case')}.", stderr=True)
 
 
 @app.command()

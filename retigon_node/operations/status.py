@@ -6,7 +6,7 @@ from typing import Any
 from retigon_node.errors import BundleError
 from retigon_node.model.bundle import read_manifest
 from retigon_node.operations.drift import CameraDrift, camera_drift
-from retigon_node.records import duration
+from retigon_node.records import counted, duration
 from retigon_node.settings import Settings
 from retigon_node.store import cameras, health
 from retigon_node.store.database import Db, Store
@@ -81,12 +81,12 @@ def _delivery_problems(status: dict[str, Any]) -> list[str]:
         if to["error"] or to["oldest_seconds"] > LONG_WAIT_SECONDS:
             cause = to["error"] or ("not committed yet" if to["uncommitted"] else "not sent yet")
             problems.append(
-                f"{pending} objects are waiting for {to['name']}, "
+                f"{counted(pending, 'object')} waiting for {to['name']}, "
                 f"for up to {duration(to['oldest_seconds'])}: {cause}"
             )
         if to["failed"]:
             problems.append(
-                f"{to['failed']} objects failed at {to['name']}: {to['refusal']}. "
+                f"{counted(to['failed'], 'object')} failed at {to['name']}: {to['refusal']}. "
                 "Fix that, then: retigon requeue --failed"
             )
     return problems
@@ -96,7 +96,7 @@ def _problems(status: dict[str, Any]) -> list[str]:
     problems = _process_problems(status) + _delivery_problems(status)
     if failed := status["cases"]["failed"]:
         problems.append(
-            f"{failed} cases failed. See `retigon cases list --failed`, then: retigon requeue --failed"
+            f"{counted(failed, 'case')} failed. See `cases list --failed`, then: retigon requeue --failed"
         )
     if status["queue"]["error"]:
         problems.append(f"Grading is being retried: {status['queue']['error']}")
@@ -111,11 +111,11 @@ def _problems(status: dict[str, Any]) -> list[str]:
     for name in ("reviews", "referrals"):
         if overdue := status[name]["overdue"]:
             problems.append(
-                f"{overdue} {name} are overdue; "
+                f"{counted(overdue, name[:-1])} overdue; "
                 f"the oldest has waited {duration(status[name]['oldest_seconds'])}."
             )
     problems += [
-        f"{count} cases are flagged: {flag}. See: retigon cases list --flagged"
+        f"{counted(count, 'case')} flagged: {flag}. See: retigon cases list --flagged"
         for flag, count in status["flags"].items()
     ]
     problems += [f"Refused {r['sender']}: {r['reason']}" for r in status["refused"] if not r["resolved"]]
