@@ -21,8 +21,8 @@ def main(table, device="cpu"):
     rows = [row for row in read_photos(Path(table)) if row.label is not None]
     paths = [row.path for row in rows]
     exact, fast = (
-        findings(Runtime(device="cpu", float32=True), paths),
-        findings(Runtime(device=device), paths),
+        findings(Runtime(device="cpu", threads=1, float32=True), paths),
+        findings(Runtime(device=device, threads=1), paths),
     )
     both = [(row.label, a.probability, b.probability) for row, a, b in zip(rows, exact, fast, strict=True)]
     labels, first, second = np.array([entry for entry in both if None not in entry]).T

@@ -33,4 +33,6 @@ class Runtime:
             return load_cuda(folder, spec, half=not self.float32)
         from retigon_node.model.graph import load_graph
 
-        return load_graph(folder, spec, threads=self.threads, float32=self.float32)
+        # In bfloat16, stage 1 shifts the crop enough to move 2% of probabilities by over 0.03.
+        float32 = self.float32 or isinstance(spec, SegmenterSpec)
+        return load_graph(folder, spec, threads=self.threads, float32=float32)

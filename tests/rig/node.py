@@ -117,7 +117,7 @@ class Node:
         self.reader.start()
         if wait:
             wait_for(lambda: ready.is_set() or self.process.poll() is not None, 180, 0.01)
-            assert ready.is_set(), self.log
+            assert ready.is_set(), self.log[-3000:]
         return self
 
     @property
