@@ -110,7 +110,10 @@ def count_pages(image: Image.Image) -> int:
 
 def signature(photo: Photo) -> bytes:
     """The colour and the detail of each cell of a coarse grid, which survive transcoding."""
-    overview = working_photo(photo.pixels, 160).pixels
+    overview = photo.pixels
+    while min(overview.shape[:2]) >= 320:  # Not by `shrink`: dropping an odd row would shift the grid.
+        half = (overview.shape[1] // 2, overview.shape[0] // 2)
+        overview = cast(Pixels, cv2.resize(overview, half, interpolation=cv2.INTER_AREA))
     detail = cv2.convertScaleAbs(cv2.Laplacian(overview[..., 1], cv2.CV_16S), alpha=4)
     return cv2.resize(np.dstack([overview, detail]), (12, 12), interpolation=cv2.INTER_AREA).tobytes()
 

@@ -159,9 +159,9 @@ def test_an_audited_case_is_blind_and_its_export_is_marked_random(node, tmp_path
 
 @pytest.mark.filterwarnings("ignore:Found unknown escape")
 def test_an_export_is_pseudonymised_and_a_name_stays_text(node):
-    node.work(source := photograph(PatientName="=SUM(1)\n\x1b[31m[b]%s", PatientID="SECRET"))
+    node.work(source := photograph(PatientName="+SUM(1)\n\x1b[31m[b]%s", PatientID="SECRET"))
     plain = node.cli("cases", "export").stdout
     assert not any(value in plain for value in ("SECRET", "SUM", source.StudyInstanceUID))
     [row] = csv.DictReader(io.StringIO(node.cli("cases", "export", "--identified").stdout))
-    assert row["patient_name"] == "'=SUM(1)  [31m[b]%s"
-    assert "=SUM(1)  [31m[b]%s" in node.cli("cases", "show", "1").stdout
+    assert row["patient_name"] == "'+SUM(1)  [31m[b]%s"
+    assert "+SUM(1)  [31m[b]%s" in node.cli("cases", "show", "1").stdout
