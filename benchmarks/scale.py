@@ -73,9 +73,12 @@ def pages(node):
         page = logged_in(browser, node.start("web"), "ann")
         csrf = page.locator("[name=csrf]").first.input_value()
         asked = [(path, None) for path in ("/worklist", "/referrals", "/search", "/operations", "/metrics")]
-        asked += [("/worklist", form) for form in ({"page": 150}, {"text": "demo 777"}, {"text": "nobody"})]
+        asked += [
+            ("/worklist", form)
+            for form in ({"page": 150}, {"text": "demo 777"}, {"text": "nobody"}, {"eye": "unknown"})
+        ]
         asked += [("/search", form) for form in ({"text": "d"}, {"text": "77777"}, {"outcome": "uncertain"})]
-        asked += [("/search", {"text": "d", "outcome": "ungradable"})]
+        asked += [("/search", {"text": "d", "outcome": outcome}) for outcome in ("ungradable", "uncertain")]
         for path, form in asked:
 
             def fetch(path=path, form=form):

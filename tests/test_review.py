@@ -9,6 +9,7 @@ import pytest
 from retigon_node.errors import RefusedError
 from retigon_node.records import Outcome
 from retigon_node.review import actions
+from retigon_node.store import reviews, search
 from retigon_node.training.photos import read_photos
 from tests.rig.node import PASSWORD
 from tests.rig.photographs import blurred, content, photograph, predecessor_of, shot
@@ -37,6 +38,21 @@ def test_one_item_and_one_signature_for_each_eye_of_a_visit(either):
     either.sign(2, Outcome.NO_GLAUCOMA)
     assert [either.case(n).result.outcome for n in (1, 2, 3)] == ["no_glaucoma", "no_glaucoma", "uncertain"]
     assert either.worklist() == [(3, "uncertain")]
+
+
+@pytest.mark.parametrize("rare", [1, 100])
+def test_lists_filter_and_page_whether_an_outcome_is_rare_or_common(either, monkeypatch, rare):
+    monkeypatch.setattr(search, "RARE", rare)
+    people = [("Roth^C", "L"), ("Roth^B", "R"), ("Berg^A", "R"), ("Roth^A", "R")]
+    either.work(
+        *(uncertain(n, PatientName=name, ImageLaterality=eye) for n, (name, eye) in enumerate(people))
+    )
+    either.work(photograph(shot(4), PatientName="Roth^D"))
+    with either.store.read() as db:
+        assert [case.id for case in search.by_name(db, "roth", None, 9, 0)] == [4, 2, 1, 5]
+        assert [case.id for case in search.by_name(db, "roth", "uncertain", 9, 1)] == [2, 1]
+        assert [item.case_id for item in reviews.worklist(db, limit=2, offset=1)] == [2, 3]
+        assert [item.case_id for item in reviews.worklist(db, text="roth", eye="R", limit=9)] == [2, 4]
 
 
 def test_unknown_eyes_are_never_taken_for_one(node):

@@ -84,13 +84,14 @@ def mark_reviewed_elsewhere(db: Connection, case_ids: Collection[int]) -> None:
     db.execute(update(cases).where(cases.c.id.in_(case_ids)).values(reviewed_elsewhere=True))
 
 
-def _open_items(text: str, reason: str, eye: str) -> Select[Any]:
-    query = _ITEMS.where(_OPEN)
+def _open_ids(text: str, reason: str, eye: str) -> Select[Any]:
+    """Joins only what the filters need, so that skipping to a late page is cheap."""
+    query = select(reviews.c.id).where(_OPEN)
     if text:
-        query = query.where(text_matches(text, reviews.c.case_id))
+        query = query.join_from(reviews, visits).where(text_matches(text, reviews.c.case_id))
     if reason:
         query = query.where(reviews.c.reason == reason)
-    return query.where(cases.c.eye == eye) if eye else query
+    return query.join_from(reviews, cases).where(cases.c.eye == eye) if eye else query
 
 
 def worklist(
@@ -99,9 +100,10 @@ def worklist(
     of_case = select(instances.c.header["high_myopia"].as_boolean()).where(
         instances.c.id == cases.c.instance_id
     )
-    query = _open_items(text, reason, eye).add_columns(of_case.scalar_subquery().label("high_myopia"))
-    query = query.order_by(reviews.c.urgency, reviews.c.id)
-    return db.execute(query.limit(limit).offset(offset)).all()
+    order = reviews.c["urgency", "id"]
+    shown = _open_ids(text, reason, eye).order_by(*order).limit(limit).offset(offset).subquery()
+    query = _ITEMS.join(shown, shown.c.id == reviews.c.id).order_by(*order)
+    return db.execute(query.add_columns(of_case.scalar_subquery().label("high_myopia"))).all()
 
 
 def waiting(db: Connection) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, false, or_, select, union, update
+from sqlalchemy import ColumnElement, Connection, Select, false, func, or_, select, union, update
 
 from retigon_node.store.results import Case, cases_where
 from retigon_node.store.sql import search_key, starts_with
@@ -12,6 +12,7 @@ from retigon_node.store.tables import CaseState, DeliveryState, cases, deliverie
 
 PAGE = 500
 EARLIER_VISITS = 6
+RARE = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,16 +93,24 @@ def newest(db: Connection, wanted: Selection, limit: int, offset: int = 0) -> li
     return cases_where(db, cases.c.id.in_(ids))[::-1]
 
 
+def _is_rare(db: Connection, outcome: str) -> bool:
+    first = select(cases.c.id).where(cases.c.outcome == outcome).order_by(cases.c.id).limit(RARE).subquery()
+    return db.execute(select(func.count()).select_from(first)).scalar_one() < RARE
+
+
 def by_name(db: Connection, text: str, outcome: str | None, limit: int, offset: int) -> list[Case]:
     """In the order of the indexes, so that a search for one letter costs no more than a page."""
     if not search_key(text) or _case_number(text):
         return newest(db, Selection(text=text, outcome=outcome), limit, offset)
     found: dict[int, None] = {}
+    rare = outcome and _is_rare(db, outcome)
     for column in visits.c["id_search", "accession_search", "name_search"]:
-        query = select(cases.c.id).join_from(visits, cases).where(starts_with(column, search_key(text)))
+        # Adding "" keeps the planner off an index, so that it starts from the side with fewer rows.
+        name, result = (column + "", cases.c.outcome) if rare else (column, cases.c.outcome + "")
+        query = select(cases.c.id).join_from(visits, cases).where(starts_with(name, search_key(text)))
         if outcome:
-            query = query.where(cases.c.outcome + "" == outcome)  # Keeps the planner off the outcome's index.
-        found |= dict.fromkeys(db.scalars(query.order_by(column).limit(offset + limit)))
+            query = query.where(result == outcome)
+        found |= dict.fromkeys(db.scalars(query.order_by(name).limit(offset + limit)))
     ids = list(found)[offset : offset + limit]
     return sorted(cases_where(db, cases.c.id.in_(ids)), key=lambda case: ids.index(case.id))
 
