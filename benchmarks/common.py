@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 from PIL import Image, ImageOps
 
+from retigon_node.log import configure_logging
 from tests.rig.basics import LOOPBACK, free_port, is_listening, run, tool, wait_for
 from tests.rig.node import Node
 from tests.rig.photographs import jpeg, photograph, retina, saved
@@ -109,6 +110,7 @@ class Sink:
 
 class Bench(ExitStack):
     def __enter__(self):
+        configure_logging("bench", "text", "warning")
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         return self
 

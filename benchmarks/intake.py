@@ -2,33 +2,34 @@
 
 import os
 import subprocess
+from statistics import median
 
 from benchmarks.common import Bench, camera_files, family, megabytes, show, storescu, streams, timed, watching
 from tests.rig.node import RETIGON
 from tests.rig.photographs import jpeg, photograph, retina
 from tests.rig.servers import Orthanc
 
-PHOTOGRAPHS, ARCHIVED = 400, 10_000
+PHOTOGRAPHS, ROUNDS, ARCHIVED = 100, 9, 10_000
 
 
 def receiving():
-    jpegs = streams((3400, 2260))
+    jpegs = streams((4080, 2720))
     show("Photograph", len(jpegs[0]) / 1e6, "MB")
     for no_delay in (True, False):
         with Bench() as bench:
             node, orthanc = bench.node().start("listener"), bench.running(Orthanc(bench.place()))
             rates = {"RETIGON": [], "PACS": []}
-            for called, port in [("RETIGON", node.port), ("PACS", orthanc.port)] * 3:
+            for called, port in [("RETIGON", node.port), ("PACS", orthanc.port)] * ROUNDS:
                 files = camera_files(bench.place(), jpegs, PHOTOGRAPHS)
                 os.sync()
                 rates[called].append(
                     PHOTOGRAPHS / timed(lambda: storescu(port, called, files, no_delay=no_delay))
                 )
-            assert node.status()["cases"]["queued"] == orthanc.count() == 3 * PHOTOGRAPHS
+            assert node.status()["cases"]["queued"] == orthanc.count() == ROUNDS * PHOTOGRAPHS
             for name, found in zip(("Node", "Orthanc"), rates.values(), strict=True):
                 show(
                     f"{name}, sender {'with' if no_delay else 'without'} TCP_NODELAY",
-                    sorted(found)[1],
+                    median(found),
                     "a second",
                 )
 

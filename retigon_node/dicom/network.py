@@ -1,7 +1,10 @@
 """pynetdicom, hardened: bounded reads, timeouts on every socket, and errors that name their cause."""
 
+import select
 import socket
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from queue import Queue
 from typing import Any
 
 from pydicom import uid
@@ -20,6 +23,8 @@ CONNECT_SECONDS = 10
 ANSWER_SECONDS = 20
 SILENCE_SECONDS = 30
 IDLE_SECONDS = 300
+POLL_SECONDS = 0.001
+TURN_SECONDS = 0.01
 
 NATIVE = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 TRANSFER_SYNTAXES = (
@@ -43,11 +48,32 @@ _config.STORE_SEND_CHUNKED_DATASET = True  # A file then goes out byte for byte.
 _config.VALIDATORS["AE"] = lambda title: (len(title) <= 16, "too long")  # Cameras pad titles with NULs.
 
 
+def _await_item(queue: Queue[Any], seconds: float) -> None:
+    with queue.not_empty:
+        queue.not_empty.wait_for(lambda: queue.queue, seconds)
+
+
 class BoundedSocket(AssociationSocket):
     """Reads a PDU in few calls, and hangs up on a peer that sends more than one object's worth unanswered."""
 
     unanswered = 0
     overflowed = False
+
+    @property
+    def ready(self) -> bool:
+        """In place of pynetdicom's sleep between polls, wait for the side whose turn it is."""
+        provider = self.assoc.dul
+        if super().ready:
+            return True
+        if not provider.event_queue.empty():
+            return False
+        owes_answer = self.assoc.is_acceptor and self.unanswered and self.assoc.dimse.message is None
+        if owes_answer or not self.socket:
+            _await_item(provider.to_provider_queue, TURN_SECONDS)
+        else:
+            with suppress(OSError, ValueError):  # Closed meanwhile, which the next poll reports.
+                select.select([self.socket], [], [], POLL_SECONDS)
+        return False
 
     def recv(self, nr_bytes: int) -> bytearray:
         self.unanswered += nr_bytes
@@ -80,6 +106,8 @@ class FairMessages(DIMSEServiceProvider):
     def get_msg(self, block: bool = False) -> Any:
         if block:
             return super().get_msg(block)
+        if self.message:  # One is arriving, so do not go back to sleep.
+            _await_item(self.msg_queue, TURN_SECONDS)
         with self.msg_queue.mutex:
             free = self.msg_queue.queue and self.assoc._reactor_checkpoint.is_set()
             return self.msg_queue.queue.popleft() if free else (None, None)
@@ -90,6 +118,7 @@ def _harden(event: evt.Event) -> None:
     assert connection and connection.socket
     # pynetdicom has no hook for choosing these classes.
     connection.__class__, event.assoc.dimse.__class__ = BoundedSocket, FairMessages
+    event.assoc.dul._run_loop_delay = 0
     connection.socket.settimeout(SILENCE_SECONDS)
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 

@@ -1,6 +1,6 @@
 """The one way in, for C-STORE, STOW-RS, import and backfill."""
 
-import hashlib
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from pydicom import Dataset
@@ -14,6 +14,7 @@ from retigon_node.records import MANUFACTURER, Header, Kind
 from retigon_node.settings import Settings
 from retigon_node.store import arrivals, outbox
 from retigon_node.store.database import Store
+from retigon_node.store.files import start_checksum
 from retigon_node.store.tables import Priority
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
@@ -48,11 +49,10 @@ def _identify(dataset: Dataset) -> Header:
     return header
 
 
-def _pixels_checksum(dataset: Dataset) -> str:
+def _pixels_checksum(dataset: Dataset) -> Future[str]:
     element = dataset.get_item(PIXEL_DATA)
-    checksum = hashlib.sha256(text(dataset, "PhotometricInterpretation").encode())
-    checksum.update(element.value or b"" if element else text(dataset, "SOPInstanceUID").encode())
-    return checksum.hexdigest()
+    pixels = element.value or b"" if element else text(dataset, "SOPInstanceUID").encode()
+    return start_checksum(text(dataset, "PhotometricInterpretation").encode(), pixels)
 
 
 def accept(store: Store, settings: Settings, data: bytes, origin: Origin) -> Receipt:
@@ -60,10 +60,11 @@ def accept(store: Store, settings: Settings, data: bytes, origin: Origin) -> Rec
     dataset = parse(data)
     header = _identify(dataset)
     store.files.require_room(len(data))
+    pixels_checksum = _pixels_checksum(dataset)
     arrival = arrivals.Arrival(
         header=header,
-        pixels_sha256=_pixels_checksum(dataset),
         file=store.files.put("photographs", data),
+        pixels_sha256=pixels_checksum.result(),
         size=len(data),
         sender=origin.sender,
         priority=origin.priority,

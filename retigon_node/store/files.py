@@ -6,6 +6,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,11 +15,25 @@ from retigon_node.errors import DamagedFileError, DiskFullError
 
 AREAS = ("photographs", "results")
 
+_HASHERS = ThreadPoolExecutor(thread_name_prefix="checksum")
+
 
 @dataclass(frozen=True)
 class Stored:
     path: str
     sha256: str
+
+
+def _checksum(*parts: bytes) -> str:
+    checksum = hashlib.sha256()
+    for part in parts:
+        checksum.update(part)
+    return checksum.hexdigest()
+
+
+def start_checksum(*parts: bytes) -> Future[str]:
+    """In another thread, while this one waits for the disk."""
+    return _HASHERS.submit(_checksum, *parts)
 
 
 def sync_directory(folder: Path) -> None:
@@ -53,8 +68,9 @@ class Files:
     def put(self, area: Literal["photographs", "results"], data: bytes) -> Stored:
         """On disk for good when this returns. A crash can leave only a file that no row names."""
         path = f"{area}/{time.strftime('%Y%m%d', time.gmtime())}/{uuid.uuid4().hex}.dcm"
+        checksum = start_checksum(data)
         self.write(path, data)
-        return Stored(path, hashlib.sha256(data).hexdigest())
+        return Stored(path, checksum.result())
 
     def write(self, path: str, data: bytes) -> None:
         target = self.root / path
@@ -78,7 +94,7 @@ class Files:
             data = (self.root / stored.path).read_bytes()
         except FileNotFoundError as error:
             raise DamagedFileError(f"{stored.path} is missing from data_dir") from error
-        if hashlib.sha256(data).hexdigest() != stored.sha256:
+        if _checksum(data) != stored.sha256:
             raise DamagedFileError(f"{stored.path} has changed since it was stored")
         return data
 
