@@ -2,6 +2,7 @@
 
 import select
 import socket
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from queue import Queue
@@ -51,6 +52,7 @@ _config.VALIDATORS["AE"] = lambda title: (len(title) <= 16, "too long")  # Camer
 def _await_item(queue: Queue[Any], seconds: float) -> None:
     with queue.not_empty:
         queue.not_empty.wait_for(lambda: queue.queue, seconds)
+        queue.not_empty.notify()  # The wake-up may have been meant for a thread that will take the item.
 
 
 class BoundedSocket(AssociationSocket):
@@ -61,14 +63,15 @@ class BoundedSocket(AssociationSocket):
 
     @property
     def ready(self) -> bool:
-        """In place of pynetdicom's sleep between polls, wait for the side whose turn it is."""
+        """In place of pynetdicom's sleep between polls, a listener waits for the side whose turn it is."""
         provider = self.assoc.dul
         if super().ready:
             return True
-        if not provider.event_queue.empty():
+        if self.assoc.is_requestor or not provider.event_queue.empty():
             return False
-        owes_answer = self.assoc.is_acceptor and self.unanswered and self.assoc.dimse.message is None
-        if owes_answer or not self.socket:
+        if not self.socket:
+            time.sleep(POLL_SECONDS)
+        elif self.unanswered and self.assoc.dimse.message is None:
             _await_item(provider.to_provider_queue, TURN_SECONDS)
         else:
             with suppress(OSError, ValueError):  # Closed meanwhile, which the next poll reports.
@@ -106,7 +109,7 @@ class FairMessages(DIMSEServiceProvider):
     def get_msg(self, block: bool = False) -> Any:
         if block:
             return super().get_msg(block)
-        if self.message:  # One is arriving, so do not go back to sleep.
+        if self.message and self.assoc.is_acceptor:  # One is arriving, so do not go back to sleep.
             _await_item(self.msg_queue, TURN_SECONDS)
         with self.msg_queue.mutex:
             free = self.msg_queue.queue and self.assoc._reactor_checkpoint.is_set()
@@ -118,7 +121,8 @@ def _harden(event: evt.Event) -> None:
     assert connection and connection.socket
     # pynetdicom has no hook for choosing these classes.
     connection.__class__, event.assoc.dimse.__class__ = BoundedSocket, FairMessages
-    event.assoc.dul._run_loop_delay = 0
+    if event.assoc.is_acceptor:
+        event.assoc.dul._run_loop_delay = 0
     connection.socket.settimeout(SILENCE_SECONDS)
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
