@@ -33,6 +33,20 @@ def test_storescu_to_the_node_to_orthanc(new_node, orthanc, database_url, tmp_pa
     assert node.stop() == 0
 
 
+def test_a_running_node_loads_the_jpeg_lossless_decoder_when_it_needs_it(node, tmp_path):
+    run(
+        tool("dcmcjpeg"),
+        "+e1",
+        saved(uncompressed(retina()), tmp_path / "raw"),
+        file := tmp_path / "lossless",
+    )
+    node.start()
+    run(tool("storescu"), "-xs", "-R", "-aet", "CAMERA", "-aec", "RETIGON", LOOPBACK, node.port, file)
+    assert wait_for(lambda: node.sql("SELECT outcome FROM analyses")) == [("no_glaucoma",)]
+    [(path,)] = node.sql("SELECT path FROM instances")
+    assert uid.JPEGLosslessSV1.encode() in (node.settings.data_dir / path).read_bytes()
+
+
 def test_orthanc_commits_on_a_new_association(new_node, orthanc):
     node = new_node(destinations=[orthanc.destination(commitment=True, send=["sr", "original"])])
     orthanc.knows("RETIGON", node.port)

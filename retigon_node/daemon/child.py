@@ -120,9 +120,7 @@ def main() -> int:
     settings, assignment = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     configure_logging(assignment.role.value, settings.log_format, settings.log_level)
-    if assignment.role in (Role.LISTENER, Role.DELIVERY):
-        # pydicom would load this 18 MB decoder, which these roles never use.
-        sys.modules["gdcm"] = None  # type: ignore[assignment]
+    sys.modules["gdcm"] = None  # type: ignore[assignment]  # See dicom/late_gdcm.py.
 
     def ready() -> None:
         gc.freeze()  # What was loaded at the start need not be searched for garbage again.

@@ -26,8 +26,8 @@ def _decode(dataset: Dataset, index: int, side: int) -> Photo:
     if "PixelData" not in dataset:
         raise UndecodableError("the object has no pixels")
     check_size(dataset.Columns, dataset.Rows)
-    plugin = ""
-    if dataset.file_meta.TransferSyntaxUID in PILLOW_SYNTAXES and dataset.BitsStored == 8:
+    plugin, syntax = "", dataset.file_meta.TransferSyntaxUID
+    if syntax in PILLOW_SYNTAXES and dataset.BitsStored == 8:
         # pydicom's own route converts colours in floating point at full size, which takes ten times as long.
         frames = int(dataset.get("NumberOfFrames") or 1)
         stream = get_frame(dataset.PixelData, index, number_of_frames=frames)
@@ -37,8 +37,12 @@ def _decode(dataset: Dataset, index: int, side: int) -> Photo:
         if _stream_knows_its_colours(image, dataset.PhotometricInterpretation):
             return decode(image, side)
         plugin = "pillow"
-    elif dataset.file_meta.TransferSyntaxUID in uid.JPEGLSTransferSyntaxes:
+    elif syntax in uid.JPEGLSTransferSyntaxes:
         plugin = "pyjpegls"
+    elif syntax in (*uid.JPEGTransferSyntaxes, *PILLOW_SYNTAXES):
+        from retigon_node.dicom.late_gdcm import PLUGIN
+
+        plugin = PLUGIN
     pixels = pixel_array(dataset, index=index, decoding_plugin=plugin)
     if pixels.dtype != np.uint8:
         pixels = (pixels >> max(0, dataset.BitsStored - 8)).astype(np.uint8)
