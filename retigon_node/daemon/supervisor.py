@@ -25,6 +25,7 @@ from retigon_node.store.database import Store, open_store
 
 STUCK_SECONDS = 120
 DRAIN_SECONDS = 25
+HEAD_START_SECONDS = 4
 MAX_DEFAULT_WORKERS = 2
 MAX_DEFAULT_GPU_WORKERS = 8
 CHILD_ENVIRONMENT = {
@@ -49,6 +50,8 @@ class Child:
 
     def _keep_running(self) -> None:
         stop, failures = self.supervisor.stop, 0
+        if self not in self.supervisor.first:
+            self.supervisor.others_may_start.wait(HEAD_START_SECONDS)
         while not stop.is_set():
             started = time.monotonic()
             try:
@@ -128,6 +131,9 @@ class Supervisor:
     ) -> None:
         self.store, self.settings, self.node, self.stop = store, settings, node, stop
         self.children = [Child(self, assignment) for assignment in assignments]
+        # A report needs one child of each of these roles. On few cores, the others' imports would delay it.
+        self.first = {c.assignment.role: c for c in self.children if c.assignment.role is not Role.WEB}.values()
+        self.others_may_start = Event()
         self.failure: str | None = None
         self._announce = threading.Lock()
 
@@ -135,7 +141,12 @@ class Supervisor:
         self.failure = self.failure or cause
         self.stop.set()
 
+    def _let_others_start(self) -> None:
+        if self.stop.is_set() or all(child.has_started for child in self.first):
+            self.others_may_start.set()
+
     def note_ready(self) -> None:
+        self._let_others_start()
         with suppress(StoreError):
             self.beat()
         if all(child.has_started for child in self.children) and self._announce.acquire(blocking=False):
@@ -167,6 +178,7 @@ class Supervisor:
 
     def run(self) -> None:
         scheduler = scheduler_for(self.store, self.settings, self.node, self.beat)
+        self._let_others_start()
         for child in self.children:
             child.thread.start()
         scheduler.start()
@@ -174,6 +186,7 @@ class Supervisor:
             self.stop.wait()
         finally:
             self.stop.set()
+            self._let_others_start()
             self._drain()
             scheduler.shutdown()
             with suppress(StoreError), self.store.write() as db:

@@ -74,6 +74,8 @@ class Field:
 
 def find_field(pixels: Pixels) -> Field:
     scale = max(1, min(max(pixels.shape[:2]) // OVERVIEW_SIDE, *pixels.shape[:2]))
+    if scale > 3:
+        scale -= scale % 2  # Four times as fast to shrink by.
     overview = shrink(pixels, scale)
     brightness = np.maximum(np.maximum(overview[..., 0], overview[..., 1]), overview[..., 2])
     black, bright = np.percentile(brightness[::2, ::2], (1, 90))
