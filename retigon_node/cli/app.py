@@ -1,5 +1,7 @@
 """The `retigon` command."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -57,6 +59,7 @@ def options(
 
 def main() -> None:
     warnings.simplefilter("ignore")  # The DICOM libraries' warnings quote patients' names.
+    atexit.register(gc.freeze)  # Collecting garbage on the way out would take a third of a short command.
     try:
         app()
     except RetigonError as error:

@@ -132,7 +132,9 @@ class Supervisor:
         self.store, self.settings, self.node, self.stop = store, settings, node, stop
         self.children = [Child(self, assignment) for assignment in assignments]
         # A report needs one child of each of these roles. On few cores, the others' imports would delay it.
-        self.first = {c.assignment.role: c for c in self.children if c.assignment.role is not Role.WEB}.values()
+        self.first = {
+            c.assignment.role: c for c in self.children if c.assignment.role is not Role.WEB
+        }.values()
         self.others_may_start = Event()
         self.failure: str | None = None
         self._announce = threading.Lock()
