@@ -100,6 +100,11 @@ class Demo:
                 break
         raise RetigonError("The demo's node did not answer.")
 
+    def await_pages(self) -> None:
+        for _ in self._patiently():
+            with suppress(OSError), socket.create_connection((LOOPBACK, self.settings.web.port)):
+                return
+
     def photograph(self, dataset: Dataset) -> dict[str, bytes]:
         """Send it as a camera would, and return what reaches the PACS, by modality."""
         node = Destination(name="node", ae_title="RETIGON", host=LOOPBACK, port=self.settings.listener.port)
@@ -147,6 +152,7 @@ def _offer_the_page(demo: Demo, first: Dataset) -> None:
     password = secrets.token_urlsafe(12)
     with closing(open_store(demo.settings)) as store:
         add_user(store, "demo", "demo", "Demo, Reviewer", password, reviewer=True, administrator=True)
+    demo.await_pages()
     say(f"\nA blurred photograph is waiting for review at {demo.settings.web.url}", "bold")
     say(f"Log in as demo with the password {password} (for this run only). Press Enter to stop.")
     with suppress(EOFError, KeyboardInterrupt):
