@@ -47,10 +47,6 @@ class Outcome(StrEnum):
         return order.index(self.value)
 
     @property
-    def needs_review(self) -> bool:
-        return self in (Outcome.UNCERTAIN, Outcome.UNGRADABLE)
-
-    @property
     def headline(self) -> str:
         """The outcome in the words that people read."""
         return {

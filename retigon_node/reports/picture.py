@@ -21,7 +21,7 @@ Colour = tuple[int, int, int]
 WIDTH, HEIGHT, MARGIN, BAND, TOP = 1400, 832, 24, 136, 152
 WHOLE, PANEL = 560, 380
 RIGHT = 2 * MARGIN + WHOLE
-BLACK, WHITE, GREY = (0, 0, 0), (255, 255, 255), (185, 190, 196)
+WHITE, GREY = (255, 255, 255), (185, 190, 196)
 BANDS: dict[Outcome | None, tuple[str, Colour]] = {
     Outcome.GLAUCOMA_SUSPECTED: ("▲", (150, 28, 28)),
     Outcome.NO_GLAUCOMA: ("●", (22, 84, 92)),
