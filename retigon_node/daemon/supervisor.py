@@ -50,8 +50,7 @@ class Child:
 
     def _keep_running(self) -> None:
         stop, failures = self.supervisor.stop, 0
-        if self not in self.supervisor.first:
-            self.supervisor.others_may_start.wait(HEAD_START_SECONDS)
+        self.supervisor.await_turn(self)
         while not stop.is_set():
             started = time.monotonic()
             try:
@@ -131,11 +130,6 @@ class Supervisor:
     ) -> None:
         self.store, self.settings, self.node, self.stop = store, settings, node, stop
         self.children = [Child(self, assignment) for assignment in assignments]
-        # A report needs one child of each of these roles. On few cores, the others' imports would delay it.
-        self.first = {
-            c.assignment.role: c for c in self.children if c.assignment.role is not Role.WEB
-        }.values()
-        self.others_may_start = Event()
         self.failure: str | None = None
         self._announce = threading.Lock()
 
@@ -143,12 +137,15 @@ class Supervisor:
         self.failure = self.failure or cause
         self.stop.set()
 
-    def _let_others_start(self) -> None:
-        if self.stop.is_set() or all(child.has_started for child in self.first):
-            self.others_may_start.set()
+    def await_turn(self, child: Child) -> None:
+        """A report needs one child of each role but web. On few cores, the others' imports would delay it."""
+        first = {c.assignment.role: c for c in self.children if c.assignment.role is not Role.WEB}.values()
+        deadline = time.monotonic() + HEAD_START_SECONDS
+        while child not in first and not all(c.has_started for c in first):
+            if self.stop.wait(0.02) or time.monotonic() > deadline:
+                return
 
     def note_ready(self) -> None:
-        self._let_others_start()
         with suppress(StoreError):
             self.beat()
         if all(child.has_started for child in self.children) and self._announce.acquire(blocking=False):
@@ -180,7 +177,6 @@ class Supervisor:
 
     def run(self) -> None:
         scheduler = scheduler_for(self.store, self.settings, self.node, self.beat)
-        self._let_others_start()
         for child in self.children:
             child.thread.start()
         scheduler.start()
@@ -188,7 +184,6 @@ class Supervisor:
             self.stop.wait()
         finally:
             self.stop.set()
-            self._let_others_start()
             self._drain()
             scheduler.shutdown()
             with suppress(StoreError), self.store.write() as db:
