@@ -24,7 +24,7 @@ from retigon_node.images import decode, open_image
 from retigon_node.model.bundle import load_bundle
 from retigon_node.model.pipeline import Model
 from retigon_node.model.runtime import Runtime
-from retigon_node.store.tables import Priority
+from retigon_node.store.tables.chart import Priority
 from tests.rig.basics import free_port, is_listening, wait_for
 from tests.rig.photographs import photograph
 from tests.rig.servers import Orthanc

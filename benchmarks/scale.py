@@ -9,7 +9,8 @@ from multiprocessing import get_context
 from benchmarks.common import Bench, show, streams, timed
 from retigon_node.store import history, queue
 from retigon_node.store.database import Store
-from retigon_node.store.tables import CaseState, metadata
+from retigon_node.store.tables.chart import CaseState
+from retigon_node.store.tables.columns import metadata
 from tests.rig.browser import chromium, logged_in
 from tests.rig.photographs import blurred, photograph
 from tests.rig.servers import Postgres

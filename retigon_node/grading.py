@@ -11,10 +11,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from retigon_node.errors import RetigonError, UndecodableError
+from retigon_node.findings import Finding, Outcome
+from retigon_node.headers import Header, is_dicom
 from retigon_node.images import WORKING_SIDE, Photo, count_pages, decode, open_image
 from retigon_node.model.pipeline import Model
 from retigon_node.paths import read_file
-from retigon_node.records import Finding, Header, Outcome, is_dicom
 
 DECODE_AHEAD = 4
 

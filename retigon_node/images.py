@@ -12,7 +12,7 @@ from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from retigon_node.errors import UndecodableError, UnreadableError
-from retigon_node.records import check_frames
+from retigon_node.headers import check_frames
 
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from retigon_node.errors import UnreadableError
-from retigon_node.records import MAX_OBJECT_BYTES, TOO_LARGE
+from retigon_node.headers import MAX_OBJECT_BYTES, TOO_LARGE
 
 
 def walk(paths: Iterable[Path]) -> Iterator[Path]:

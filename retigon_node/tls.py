@@ -3,7 +3,7 @@
 import ssl
 
 from retigon_node.errors import ConfigError
-from retigon_node.settings import ClientTls, ServerTls
+from retigon_node.settings.fields import ClientTls, ServerTls
 
 
 def tls_context(tls: ServerTls | ClientTls) -> ssl.SSLContext:

@@ -8,7 +8,7 @@ import pytest
 import requests
 import yaml
 
-from retigon_node.settings import load_settings
+from retigon_node.settings.load import load_settings
 from retigon_node.store import cameras
 from tests.rig.basics import run, tool
 from tests.rig.photographs import photograph

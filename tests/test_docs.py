@@ -5,7 +5,6 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
 from pydicom.uid import UID
 from pynetdicom import sop_class
 from typer.main import get_command
@@ -18,6 +17,7 @@ from retigon_node.dicom.header import STORAGE_CLASSES
 from retigon_node.dicom.network import TRANSFER_SYNTAXES
 from retigon_node.intake import backfill
 from retigon_node.records import Kind
+from retigon_node.settings.fields import Section
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -51,9 +51,7 @@ def test_the_conformance_statement_lists_what_the_code_negotiates(node):
 
 
 def test_every_key_is_documented():
-    sections = [
-        kind for kind in vars(settings).values() if isinstance(kind, type) and issubclass(kind, BaseModel)
-    ]
+    sections = Section.__subclasses__()
     code = re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", page("configuration"))))
     assert {key for section in sections for key in section.model_fields} <= set(code)
 

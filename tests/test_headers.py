@@ -8,7 +8,7 @@ from pydicom.tag import Tag
 
 from retigon_node.dicom.build import coded, item
 from retigon_node.dicom.header import read_header
-from retigon_node.records import Eye
+from retigon_node.findings import Eye
 from retigon_node.store.visits import patient_key
 from tests.rig.photographs import content, encoded, photograph, read
 

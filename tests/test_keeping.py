@@ -10,10 +10,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from retigon_node.errors import StoreError
+from retigon_node.findings import Outcome
 from retigon_node.operations.retention import apply_retention
-from retigon_node.records import Outcome
 from retigon_node.store.database import open_store
-from retigon_node.store.tables import REVISION, metadata
+from retigon_node.store.tables import REVISION
+from retigon_node.store.tables.columns import metadata
 from tests.rig.basics import wait_for
 from tests.rig.photographs import photograph, shot, transcoded
 

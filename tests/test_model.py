@@ -11,6 +11,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from skimage import data
 
 from retigon_node.errors import BundleError
+from retigon_node.findings import Outcome
 from retigon_node.images import decode
 from retigon_node.model import bundle
 from retigon_node.model.decision import UNFAMILIAR, centred_entropy, decide
@@ -19,7 +20,6 @@ from retigon_node.model.networks import load_network
 from retigon_node.model.pipeline import Model
 from retigon_node.model.runtime import Runtime
 from retigon_node.model.views import classifier_input, cut
-from retigon_node.records import Outcome
 from tests.rig.basics import run
 from tests.rig.eager import Eager
 from tests.rig.photographs import jpeg, retina

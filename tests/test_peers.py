@@ -7,7 +7,7 @@ import requests
 from pydicom import uid
 
 from retigon_node.errors import PeerError
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 from tests.rig.basics import LOOPBACK, certificate, free_port, is_listening, run, tool, wait_for
 from tests.rig.photographs import blurred, content, encoded, photograph, retina, saved, shot, uncompressed
 from tests.rig.servers import on_loopback

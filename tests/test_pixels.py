@@ -10,9 +10,9 @@ from pydicom.encaps import encapsulate
 
 from retigon_node.dicom.build import coded, item
 from retigon_node.errors import UnreadableError
+from retigon_node.findings import Outcome
 from retigon_node.grading import dicom_subjects, file_subjects, grade
 from retigon_node.images import same_picture, signature
-from retigon_node.records import Outcome
 from tests.rig.basics import run, tool
 from tests.rig.photographs import encoded, jpeg, jpeg_2000, photograph, retina, saved, shot, uncompressed
 

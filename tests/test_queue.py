@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 
 from retigon_node.errors import DeviceError, DiskFullError
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 from retigon_node.store import arrivals, health, history, queue
-from retigon_node.store.tables import CaseState, Priority
+from retigon_node.store.tables.chart import CaseState, Priority
 from retigon_node.store.wake import Topic
 from tests.rig.photographs import content, photograph, predecessor_of, read, shot, transcoded
 

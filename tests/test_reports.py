@@ -8,7 +8,8 @@ import highdicom
 import numpy as np
 import pytest
 
-from retigon_node.records import RESEARCH_NOTICE, SCOPE_NOTICE, Outcome
+from retigon_node.findings import Outcome
+from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
 from retigon_node.worker.summaries import summarise_next
 from tests.rig.basics import need, run, tool
 from tests.rig.node import Node

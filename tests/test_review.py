@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from retigon_node.errors import RefusedError
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 from retigon_node.review import actions
 from retigon_node.store import reviews, search
 from retigon_node.training.photos import read_photos

@@ -1,7 +1,7 @@
 import pytest
 
 from retigon_node.errors import ConfigError
-from retigon_node.settings import load_settings
+from retigon_node.settings.load import load_settings
 
 PACS = 'name = "pacs", ae_title = "PACS", host = "127.0.0.1", port = 104'
 

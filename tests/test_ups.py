@@ -8,7 +8,7 @@ from pynetdicom.sop_class import UnifiedProcedureStepQuery as QUERY
 
 from retigon_node.dicom.build import coded, item, pointer
 from retigon_node.errors import RefusedError
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 from tests.rig.node import associate
 from tests.rig.photographs import photograph
 

@@ -11,8 +11,9 @@ import typer
 from retigon_node.cli.options import BundleFolder, Device, DeviceChoice, Exit, Float32, runtime_for
 from retigon_node.cli.output import print_json, print_table, progress, say
 from retigon_node.errors import ConfigError, RetigonError
+from retigon_node.findings import Finding, Outcome
 from retigon_node.paths import walk
-from retigon_node.records import RESEARCH_NOTICE, SCOPE_NOTICE, Finding, Outcome
+from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
 
 COLUMNS = {
     "file": "File",

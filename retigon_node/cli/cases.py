@@ -23,7 +23,8 @@ from retigon_node.cli.options import (
     select,
 )
 from retigon_node.cli.output import print_json, print_table, progress, say
-from retigon_node.records import Outcome, calendar_date, counted, local_time, person
+from retigon_node.findings import Outcome
+from retigon_node.text import calendar_date, counted, local_time, person
 
 if TYPE_CHECKING:
     from retigon_node.store.results import Case

@@ -26,7 +26,8 @@ from retigon_node.errors import PeerError, RetigonError
 from retigon_node.images import open_image
 from retigon_node.log import configure_logging
 from retigon_node.sample import as_camera_sends, sample_jpeg
-from retigon_node.settings import Destination, Settings
+from retigon_node.settings import Settings
+from retigon_node.settings.destinations import Destination
 from retigon_node.store.database import open_store
 
 LOOPBACK = "127.0.0.1"

@@ -12,7 +12,8 @@ import typer
 from retigon_node.cli.options import Config, DryRun, Exit, Json, Patient, actor, node
 from retigon_node.cli.output import print_json, progress, say
 from retigon_node.errors import ConfigError, UnreadableError, UnsupportedClassError
-from retigon_node.records import calendar_date, is_dicom
+from retigon_node.headers import is_dicom
+from retigon_node.text import calendar_date
 
 DATES = ["%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y.%m.%d"]
 
@@ -40,7 +41,7 @@ def import_(
     from retigon_node.intake.folders import files_to_import
     from retigon_node.log import configure_logging
     from retigon_node.paths import read_file
-    from retigon_node.store.tables import Priority
+    from retigon_node.store.tables.chart import Priority
 
     counts, origin = (
         Counter(queued=0, already_known=0, not_photographs=0, failed=0),

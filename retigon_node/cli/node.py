@@ -48,7 +48,7 @@ def init(
 def check(config: Config = None, as_json: Json = False) -> None:
     """Test the disk, database, model, device, ports and every peer. Stores nothing in a PACS."""
     from retigon_node.daemon.check import run_checks
-    from retigon_node.settings import load_settings
+    from retigon_node.settings.load import load_settings
 
     checks = list(run_checks(load_settings(config)))
     if as_json:
@@ -70,7 +70,7 @@ def serve(
     from retigon_node.daemon.roles import stop_on_signals
     from retigon_node.daemon.supervisor import serve
     from retigon_node.log import configure_logging
-    from retigon_node.settings import load_settings
+    from retigon_node.settings.load import load_settings
 
     settings = load_settings(config)
     os.umask(0o077)

@@ -99,7 +99,7 @@ def runtime_for(device: Device, float32: bool = False) -> "Runtime":
 
 @contextmanager
 def node(config: Path | None, *, create: bool = False) -> Iterator[tuple["Settings", "Store"]]:
-    from retigon_node.settings import load_settings
+    from retigon_node.settings.load import load_settings
     from retigon_node.store.database import open_store
 
     settings = load_settings(config)

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from retigon_node.records import one_line
+from retigon_node.text import one_line
 
 if TYPE_CHECKING:
     from rich.progress import Progress

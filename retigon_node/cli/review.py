@@ -8,7 +8,8 @@ import typer
 from retigon_node.cli.cases import CsvFile, Identified, export_csv
 from retigon_node.cli.options import CaseId, Config, Json, Limit, Since, actor, moment, node
 from retigon_node.cli.output import print_json, print_table, say
-from retigon_node.records import Outcome, duration, person
+from retigon_node.findings import Outcome
+from retigon_node.text import duration, person
 
 app = typer.Typer(help="The worklist of cases that need a clinician, and the referral list.")
 

@@ -6,7 +6,7 @@ import typer
 
 from retigon_node.cli.options import Config, Exit, Json, node
 from retigon_node.cli.output import print_json, print_table, say
-from retigon_node.records import local_time
+from retigon_node.text import local_time
 
 
 def _counts(counts: Mapping[str, int]) -> str:

@@ -9,7 +9,7 @@ import typer
 
 from retigon_node.cli.options import Config, Json, Limit, Since, actor, moment, node
 from retigon_node.cli.output import print_json, print_table, say
-from retigon_node.records import local_time, person
+from retigon_node.text import local_time, person
 
 app = typer.Typer(help="The accounts of the review and operations pages.")
 

@@ -17,7 +17,10 @@ from retigon_node.dicom.network import associate
 from retigon_node.errors import ConfigError, PeerError, RetigonError
 from retigon_node.log import describe
 from retigon_node.records import Kind
-from retigon_node.settings import Destination, Listener, Settings, Web
+from retigon_node.settings import Settings
+from retigon_node.settings.destinations import Destination
+from retigon_node.settings.intake import Listener
+from retigon_node.settings.web import Web
 from retigon_node.store import health
 from retigon_node.store.database import open_store
 from retigon_node.store.files import Files

@@ -11,7 +11,7 @@ from retigon_node.dicom.build import item, new_uid, pointer
 from retigon_node.dicom.header import text
 from retigon_node.dicom.network import associate
 from retigon_node.errors import PeerError
-from retigon_node.settings import Destination
+from retigon_node.settings.destinations import Destination
 from retigon_node.store import outbox
 from retigon_node.store.database import Store
 

@@ -9,12 +9,13 @@ from retigon_node.delivery.dimse import CStore
 from retigon_node.delivery.transport import Answer, Fate, Transport
 from retigon_node.errors import PeerError, StoreError
 from retigon_node.log import describe, log
-from retigon_node.settings import Destination, Settings
+from retigon_node.settings import Settings
+from retigon_node.settings.destinations import Destination
 from retigon_node.store import outbox
 from retigon_node.store.database import Store
 from retigon_node.store.outbox import Parcel
 from retigon_node.store.queue import backoff
-from retigon_node.store.tables import DeliveryState
+from retigon_node.store.tables.chart import DeliveryState
 from retigon_node.store.wake import Topic
 
 BATCH = 16

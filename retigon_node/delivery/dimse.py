@@ -11,7 +11,7 @@ from retigon_node.delivery.transport import Answer, Fate, answer_to
 from retigon_node.dicom.network import NATIVE, associate
 from retigon_node.dicom.parse import parse
 from retigon_node.records import Kind
-from retigon_node.settings import Destination
+from retigon_node.settings.destinations import Destination
 from retigon_node.store.outbox import Parcel
 
 

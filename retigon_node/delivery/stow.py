@@ -12,7 +12,7 @@ from retigon_node.delivery.transport import Answer, Fate, answer_to
 from retigon_node.dicom.network import ANSWER_SECONDS, CONNECT_SECONDS
 from retigon_node.dicom.parse import parse
 from retigon_node.errors import PeerError
-from retigon_node.settings import Destination
+from retigon_node.settings.destinations import Destination
 from retigon_node.store.outbox import Parcel
 
 OBJECT_REFUSED = {400, 409, 413, 415, 422}

@@ -9,7 +9,7 @@ from pydicom.encaps import encapsulate
 from pydicom.tag import BaseTag, Tag
 from pydicom.uid import UID
 
-from retigon_node.records import Header
+from retigon_node.headers import Header
 
 
 def new_uid() -> UID:

@@ -10,7 +10,8 @@ from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 
-from retigon_node.records import MANUFACTURER, Eye, Header, check_frames, is_high_myopia
+from retigon_node.findings import Eye, is_high_myopia
+from retigon_node.headers import MANUFACTURER, Header, check_frames
 
 OPHTHALMIC_CLASSES = (
     uid.OphthalmicPhotography8BitImageStorage,

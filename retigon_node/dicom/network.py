@@ -15,8 +15,8 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AssociationSocket
 
 from retigon_node.errors import PeerError
-from retigon_node.records import MAX_OBJECT_BYTES
-from retigon_node.settings import Destination
+from retigon_node.headers import MAX_OBJECT_BYTES
+from retigon_node.settings.destinations import Destination
 from retigon_node.tls import tls_context
 
 PDU_BYTES = 2**18

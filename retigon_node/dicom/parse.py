@@ -8,7 +8,7 @@ from pydicom.filereader import read_dataset
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from retigon_node.errors import UnreadableError
-from retigon_node.records import MAX_OBJECT_BYTES, PREAMBLE, TOO_LARGE, is_dicom
+from retigon_node.headers import MAX_OBJECT_BYTES, PREAMBLE, TOO_LARGE, is_dicom
 
 
 def _inflates_too_far(stream: io.BytesIO) -> bool:

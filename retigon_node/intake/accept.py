@@ -8,14 +8,15 @@ from pydicom import Dataset
 from retigon_node.dicom.header import STORAGE_CLASSES, read_header, text
 from retigon_node.dicom.parse import parse
 from retigon_node.errors import UnreadableError, UnsupportedClassError
+from retigon_node.headers import MANUFACTURER, Header
 from retigon_node.intake.senders import refuse
 from retigon_node.log import describe, log
-from retigon_node.records import MANUFACTURER, Header, Kind
+from retigon_node.records import Kind
 from retigon_node.settings import Settings
 from retigon_node.store import arrivals, outbox
 from retigon_node.store.database import Store
 from retigon_node.store.files import start_checksum
-from retigon_node.store.tables import Priority
+from retigon_node.store.tables.chart import Priority
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 PIXEL_DATA = 0x7FE00010

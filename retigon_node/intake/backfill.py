@@ -15,13 +15,15 @@ from retigon_node.dicom.build import item
 from retigon_node.dicom.header import STORAGE_CLASSES, text
 from retigon_node.dicom.network import TRANSFER_SYNTAXES, associate
 from retigon_node.errors import PeerError
+from retigon_node.headers import MANUFACTURER
 from retigon_node.intake.accept import Origin
 from retigon_node.intake.listener import Listener, store_status
-from retigon_node.records import MANUFACTURER
-from retigon_node.settings import Destination, Sender, Settings
+from retigon_node.settings import Settings
+from retigon_node.settings.destinations import Destination
+from retigon_node.settings.intake import Sender
 from retigon_node.store import health
 from retigon_node.store.database import Store
-from retigon_node.store.tables import Priority
+from retigon_node.store.tables.chart import Priority
 from retigon_node.store.visits import digest
 
 PENDING = (0xFF00, 0xFF01)

@@ -17,10 +17,10 @@ from retigon_node.dicom.build import item
 from retigon_node.dicom.header import STORAGE_CLASSES
 from retigon_node.dicom.network import HARDEN, TRANSFER_SYNTAXES, application_entity, caller_of, unpadded
 from retigon_node.errors import ConfigError
+from retigon_node.headers import TOO_LARGE
 from retigon_node.intake.accept import Origin, Receipt, receive
 from retigon_node.intake.senders import host_matches, refuse
 from retigon_node.intake.server import MAX_ASSOCIATIONS, Server
-from retigon_node.records import TOO_LARGE
 from retigon_node.settings import Settings
 from retigon_node.store.database import Store
 from retigon_node.tls import tls_context

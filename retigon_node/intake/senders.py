@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from retigon_node.errors import StoreError
 from retigon_node.log import log
-from retigon_node.records import one_line
 from retigon_node.store import health
 from retigon_node.store.database import Store
+from retigon_node.text import one_line
 
 
 def host_matches(host: str, address: str) -> bool:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from retigon_node.findings import Outcome
 from retigon_node.images import Floats
 from retigon_node.model.bundle import Thresholds
 from retigon_node.model.locate import sigmoid
-from retigon_node.records import Outcome
 
 BORDERLINE = "the score is too close to the decision threshold"
 UNFAMILIAR = "the photograph is unlike those the model was trained on"

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
+from retigon_node.findings import Disc, Finding, Outcome, Outline, Saliency
 from retigon_node.images import Floats, Photo, Pixels
 from retigon_node.model.bundle import FAMILIARITY, Bundle, ClassifierSpec, SegmenterSpec
 from retigon_node.model.decision import Familiarity, centred_entropy, decide, probability_of
@@ -15,7 +16,6 @@ from retigon_node.model.gate import Fault, inspect, suggests_an_eye
 from retigon_node.model.locate import Located, Region, locate
 from retigon_node.model.runtime import Runtime
 from retigon_node.model.views import classifier_input, cut
-from retigon_node.records import Disc, Finding, Outcome, Outline, Saliency
 
 OUTLINE_POINTS = 40
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
-from retigon_node.records import Eye, calendar_date, local_time, one_line, person
+from retigon_node.findings import Eye
 from retigon_node.store.results import Case
 from retigon_node.store.visits import patient_key, visit_key
+from retigon_node.text import calendar_date, local_time, one_line, person
 
 FINDING = ("outcome", "probability", "threshold", "uncertainty", "vcdr", "reason", "model")
 COLUMNS = ("case", "path", "patient", "visit", "eye", "source", "label", "selection", "high_myopia", *FINDING)

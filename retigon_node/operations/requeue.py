@@ -6,7 +6,7 @@ from enum import StrEnum
 from retigon_node.store import history, outbox, queue, search, visits
 from retigon_node.store.database import Db, Store
 from retigon_node.store.results import Case
-from retigon_node.store.tables import CaseState, Priority
+from retigon_node.store.tables.chart import CaseState, Priority
 
 PER_TRANSACTION = 100
 

@@ -6,12 +6,12 @@ from typing import Any
 from retigon_node.errors import BundleError
 from retigon_node.model.bundle import read_manifest
 from retigon_node.operations.drift import CameraDrift, camera_drift
-from retigon_node.records import counted, duration
 from retigon_node.settings import Settings
 from retigon_node.store import cameras, health
 from retigon_node.store.database import Db, Store
 from retigon_node.store.queue import header_of
-from retigon_node.store.tables import UNDELIVERED, DeliveryState
+from retigon_node.store.tables.chart import UNDELIVERED, DeliveryState
+from retigon_node.text import counted, duration
 
 LONG_WAIT_SECONDS = 600
 ESSENTIAL_ROLES = ("listener", "worker", "delivery")

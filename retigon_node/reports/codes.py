@@ -3,7 +3,7 @@
 from highdicom.sr import CodedConcept
 from pydicom.sr.coding import Code
 
-from retigon_node.records import Eye, Outcome
+from retigon_node.findings import Eye, Outcome
 
 PRIVATE = "99RETIGON"
 

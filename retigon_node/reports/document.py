@@ -9,7 +9,7 @@ from pydicom.uid import UID
 
 from retigon_node import __version__
 from retigon_node.dicom.build import coded, item, new_uid, pointer
-from retigon_node.records import MANUFACTURER, Header, Reference
+from retigon_node.headers import MANUFACTURER, Header, Reference
 
 
 @dataclass(frozen=True)

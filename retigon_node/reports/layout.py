@@ -9,9 +9,12 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from retigon_node.dicom.build import item
-from retigon_node.records import MANUFACTURER, RESEARCH_NOTICE, Eye, Kind, Outcome
+from retigon_node.findings import Eye, Outcome
+from retigon_node.headers import MANUFACTURER
+from retigon_node.records import Kind
 from retigon_node.reports import codes
 from retigon_node.reports.document import Site
+from retigon_node.text import RESEARCH_NOTICE
 
 PLACEHOLDER = "1.1"
 DOCUMENTS = {Kind.SR: sr.ComprehensiveSR, Kind.ENHANCED_SR: sr.EnhancedSR, Kind.SR_3D: sr.Comprehensive3DSR}

@@ -7,8 +7,8 @@ from typing import cast
 import cv2
 import numpy as np
 
+from retigon_node.findings import Disc, Saliency
 from retigon_node.images import Photo, Pixels, shrink
-from retigon_node.records import Disc, Saliency
 
 DISC_COLOUR = (80, 230, 255)
 CUP_COLOUR = (30, 30, 140)

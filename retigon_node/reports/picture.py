@@ -10,11 +10,14 @@ from PIL import Image, ImageDraw, ImageFont
 from pydicom import uid
 
 from retigon_node.dicom.build import item, jpeg_pixels, source_pointer
+from retigon_node.findings import Eye, Outcome
+from retigon_node.headers import Header
 from retigon_node.images import Photo, Pixels
-from retigon_node.records import RESEARCH_NOTICE, SCOPE_NOTICE, Eye, Header, Outcome, Result
+from retigon_node.records import Result
 from retigon_node.reports import panels
 from retigon_node.reports.document import Document, Site, finish
 from retigon_node.reports.wording import MYOPIA_NOTE, explanation, figures, series_description
+from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
 
 Colour = tuple[int, int, int]
 

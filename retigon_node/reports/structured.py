@@ -16,7 +16,9 @@ from pydicom.filereader import read_dataset
 from pydicom.filewriter import write_data_element
 
 from retigon_node.dicom.build import item, new_uid, source_pointer
-from retigon_node.records import Header, Kind, Outline, Reference, Result
+from retigon_node.findings import Outline
+from retigon_node.headers import Header, Reference
+from retigon_node.records import Kind, Result
 from retigon_node.reports import codes
 from retigon_node.reports.document import Document, Site, finish, replaced, study_pointer
 from retigon_node.reports.layout import Layout, lay_out

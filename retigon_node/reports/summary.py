@@ -8,10 +8,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 from pydicom import uid
 
-from retigon_node import records
+from retigon_node import text
 from retigon_node.dicom.build import item, pointer
+from retigon_node.findings import Eye
+from retigon_node.headers import Header, Reference
 from retigon_node.images import Photo
-from retigon_node.records import Eye, Header, Reference, Result
+from retigon_node.records import Result
 from retigon_node.reports import panels, wording
 from retigon_node.reports.document import Document, Site, finish, replaced
 
@@ -55,7 +57,7 @@ def visit_summary(
         context,
         eyes=eyes,
         pictures=_pictures,
-        records=records,
+        text=text,
         wording=wording,
         now=datetime.now().astimezone(),
     )

@@ -1,6 +1,9 @@
 """A result in words, the same in the report, the picture, the PDF and the pages."""
 
-from retigon_node.records import SCOPE_NOTICE, Finding, Header, Outcome, Result, person
+from retigon_node.findings import Finding, Outcome
+from retigon_node.headers import Header
+from retigon_node.records import Result
+from retigon_node.text import SCOPE_NOTICE, person
 
 MYOPIA_NOTE = "The header shows high myopia, which makes the disc harder to judge."
 

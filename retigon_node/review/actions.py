@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from retigon_node.errors import RefusedError
-from retigon_node.records import Outcome, one_line
+from retigon_node.findings import Outcome
 from retigon_node.review.rules import settle
 from retigon_node.settings import Settings
 from retigon_node.store import history, outbox, results, reviews, visits
 from retigon_node.store.database import Db
 from retigon_node.store.results import Case
-from retigon_node.store.tables import CaseState
+from retigon_node.store.tables.chart import CaseState
+from retigon_node.text import one_line
 
 SIGNABLE = (Outcome.GLAUCOMA_SUSPECTED, Outcome.NO_GLAUCOMA, Outcome.UNGRADABLE)
 MAX_COMMENT = 1000

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 from retigon_node.store import history, reviews
 from retigon_node.store.database import Db
 

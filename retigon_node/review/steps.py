@@ -9,10 +9,11 @@ from pynetdicom.sop_class import UnifiedProcedureStepPush
 
 from retigon_node.dicom.build import coded, item, source_pointer
 from retigon_node.dicom.header import text
-from retigon_node.records import Eye, person
+from retigon_node.findings import Eye
 from retigon_node.review.rules import Reason
 from retigon_node.settings import Settings
 from retigon_node.store.results import Case
+from retigon_node.text import person
 
 SCHEDULED, IN_PROGRESS, COMPLETED, CANCELED = "SCHEDULED", "IN PROGRESS", "COMPLETED", "CANCELED"
 FINAL_STATE_NEEDS = (

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from retigon_node.records import Eye, Header
+from retigon_node.findings import Eye
+from retigon_node.headers import Header
+from retigon_node.records import Stored
 from retigon_node.store import history, queue, visits
-from retigon_node.store.files import Stored
 from retigon_node.store.sql import NOW
-from retigon_node.store.tables import CaseState, Priority, cases, instances, objects
+from retigon_node.store.tables.chart import CaseState, Priority, cases, instances, objects
 from retigon_node.store.wake import Topic, wake
 
 UID_REUSED = "the camera reused this instance UID for another picture, eye or patient"

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, case, func, select
 
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 from retigon_node.store import health
 from retigon_node.store.database import Store
 from retigon_node.store.sql import DAY, AnyRow, upsert
-from retigon_node.store.tables import analyses, camera_days, cases, instances
+from retigon_node.store.tables.chart import analyses, cases, instances
+from retigon_node.store.tables.operations import camera_days
 
 HISTORY_DAYS = 97
 

@@ -7,21 +7,15 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from retigon_node.errors import DamagedFileError, DiskFullError
+from retigon_node.records import Stored
 
 AREAS = ("photographs", "results")
 
 _HASHERS = ThreadPoolExecutor(thread_name_prefix="checksum")
-
-
-@dataclass(frozen=True)
-class Stored:
-    path: str
-    sha256: str
 
 
 def _checksum(*parts: bytes) -> str:

@@ -6,22 +6,17 @@ from typing import Any
 from sqlalchemy import Connection, Table, case, delete, func, select, update
 
 from retigon_node.store.sql import DAY, NOW, AnyRow, insert_new, upsert
-from retigon_node.store.tables import (
+from retigon_node.store.tables.chart import (
     UNDELIVERED,
     CaseState,
     analyses,
-    backfills,
     cases,
     deliveries,
-    destinations,
     instances,
-    node,
-    processes,
     referrals,
-    refusals,
     reviews,
-    turns,
 )
+from retigon_node.store.tables.operations import backfills, destinations, node, processes, refusals, turns
 from retigon_node.store.wake import Topic, wake
 
 ALIVE_SECONDS = 35

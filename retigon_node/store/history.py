@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Connection, insert, select, text
 
 from retigon_node.store.sql import NOW, AnyRow
-from retigon_node.store.tables import events
+from retigon_node.store.tables.chart import events
 
 _APPEND = insert(events).values(at=NOW).inline()
 

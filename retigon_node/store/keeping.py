@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection, func, insert, select, text, union, update
 
+from retigon_node.records import Stored
 from retigon_node.store import history, visits
-from retigon_node.store.files import Stored
 from retigon_node.store.sql import NOW
-from retigon_node.store.tables import (
+from retigon_node.store.tables import metadata
+from retigon_node.store.tables.chart import (
     UNDELIVERED,
     CaseState,
     cases,
     deliveries,
     instances,
-    metadata,
     objects,
     referrals,
     reviews,
 )
-from retigon_node.store.tables import visits as visit_rows
+from retigon_node.store.tables.chart import visits as visit_rows
 
 PAGE = 1000
 

@@ -11,7 +11,7 @@ from sqlalchemy import func, insert, select
 
 from retigon_node.shipped import shipped
 from retigon_node.store.database import Db, Store
-from retigon_node.store.tables import node
+from retigon_node.store.tables.operations import node
 
 MIGRATION_LOCK = 0x7265_7469
 

@@ -6,21 +6,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
-from retigon_node.records import Kind, Reference
+from retigon_node.headers import Reference
+from retigon_node.records import Kind, Stored
 from retigon_node.store import history
-from retigon_node.store.files import Stored
 from retigon_node.store.queue import LEASE_SECONDS, backoff
 from retigon_node.store.sql import NOW, AnyRow, upsert
-from retigon_node.store.tables import (
-    DeliveryState,
-    cases,
-    commitments,
-    deliveries,
-    destinations,
-    instances,
-    node,
-    objects,
-)
+from retigon_node.store.tables.chart import DeliveryState, cases, commitments, deliveries, instances, objects
+from retigon_node.store.tables.operations import destinations, node
 from retigon_node.store.wake import Topic, wake
 
 MAX_STRIKES = 6

@@ -7,11 +7,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
-from retigon_node.records import Eye, Header
+from retigon_node.findings import Eye
+from retigon_node.headers import Header
+from retigon_node.records import Stored
 from retigon_node.store import history
-from retigon_node.store.files import Stored
 from retigon_node.store.sql import NOW, AnyRow
-from retigon_node.store.tables import CaseState, Priority, cases, instances
+from retigon_node.store.tables.chart import CaseState, Priority, cases, instances
 from retigon_node.store.wake import Topic, wake
 
 LEASE_SECONDS = 30

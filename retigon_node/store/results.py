@@ -8,11 +8,20 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, insert, select, update
 
 from retigon_node.errors import NotFoundError
-from retigon_node.records import Decision, Finding, Header, Outcome, Result
+from retigon_node.findings import Finding, Outcome
+from retigon_node.headers import Header
+from retigon_node.records import Decision, Result, Stored
 from retigon_node.store import history, queue
-from retigon_node.store.files import Stored
 from retigon_node.store.sql import NOW, AnyRow
-from retigon_node.store.tables import WITHDRAWN, CaseState, Priority, analyses, cases, decisions, instances
+from retigon_node.store.tables.chart import (
+    WITHDRAWN,
+    CaseState,
+    Priority,
+    analyses,
+    cases,
+    decisions,
+    instances,
+)
 
 _FINDING = TypeAdapter(Finding)
 _earlier = analyses.alias("earlier")

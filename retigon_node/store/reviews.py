@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from retigon_node.store.search import text_matches
 from retigon_node.store.sql import NOW, AnyRow
-from retigon_node.store.tables import cases, instances, referrals, reviews, visits
+from retigon_node.store.tables.chart import cases, instances, referrals, reviews, visits
 
 _OPEN = reviews.c.closed_at.is_(None)
 _CLAIMANT = case((reviews.c.claim_until > NOW, reviews.c.claimant))

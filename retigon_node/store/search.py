@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, false, func, or_, sele
 
 from retigon_node.store.results import Case, cases_where
 from retigon_node.store.sql import search_key, starts_with
-from retigon_node.store.tables import CaseState, DeliveryState, cases, deliveries, objects, visits
+from retigon_node.store.tables.chart import CaseState, DeliveryState, cases, deliveries, objects, visits
 
 PAGE = 500
 EARLIER_VISITS = 6

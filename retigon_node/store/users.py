@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from retigon_node.store.sql import NOW, AnyRow, insert_new
-from retigon_node.store.tables import login_attempts, sessions, users
+from retigon_node.store.tables.accounts import login_attempts, sessions, users
 
 
 def add(db: Connection, **values: Any) -> bool:

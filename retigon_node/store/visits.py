@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, select, update
 
-from retigon_node.records import Header
+from retigon_node.headers import Header
 from retigon_node.store.sql import NOW, AnyRow, insert_new, search_key
-from retigon_node.store.tables import cases, visits
+from retigon_node.store.tables.chart import cases, visits
 
 INDEXABLE = 256
 PDF_LEASE_SECONDS = 55

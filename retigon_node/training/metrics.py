@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 
 RESAMPLES = 1000
 BINS = 10

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from retigon_node.grading import read_photo
-from retigon_node.records import RESEARCH_NOTICE
 from retigon_node.reports import panels
+from retigon_node.text import RESEARCH_NOTICE
 from retigon_node.training.metrics import Figures, calibration_bins, is_flagged
 from retigon_node.training.predictions import Prediction, as_frame
 

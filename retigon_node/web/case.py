@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 from retigon_node.review import actions
 from retigon_node.store import history, results, reviews, search
 from retigon_node.store.database import Db

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
-from retigon_node.records import Outcome
+from retigon_node.findings import Outcome
 from retigon_node.review import actions
 from retigon_node.review.rules import Reason
 from retigon_node.store import history, reviews, search

@@ -9,10 +9,10 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
 from retigon_node.errors import StoreError
+from retigon_node.findings import Outcome
 from retigon_node.operations.status import ESSENTIAL_ROLES, missing_roles, node_status
-from retigon_node.records import Outcome
 from retigon_node.store import health
-from retigon_node.store.tables import UNDELIVERED
+from retigon_node.store.tables.chart import UNDELIVERED
 from retigon_node.web.access import NodeSettings, NodeStore
 
 PATHS = ("/healthz", "/readyz", "/metrics")

@@ -10,7 +10,7 @@ from retigon_node.operations.requeue import requeue
 from retigon_node.operations.status import drift_of, node_status
 from retigon_node.store import health, outbox, search
 from retigon_node.store.sql import DAY
-from retigon_node.store.tables import DeliveryState
+from retigon_node.store.tables.chart import DeliveryState
 from retigon_node.web.access import Administrator, NodeSettings, NodeStore
 from retigon_node.web.render import page
 

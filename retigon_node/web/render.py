@@ -6,20 +6,21 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from retigon_node import records
+from retigon_node import text
+from retigon_node.findings import Eye, Outcome
 from retigon_node.reports import wording
 from retigon_node.review.rules import Reason
 
 _TEMPLATES = Environment(
     loader=PackageLoader("retigon_node.web"), autoescape=True, undefined=StrictUndefined, auto_reload=False
 )
-_TEMPLATES.globals |= {"records": records, "wording": wording, "Reason": Reason}
+_TEMPLATES.globals |= {"text": text, "Eye": Eye, "Outcome": Outcome, "wording": wording, "Reason": Reason}
 _TEMPLATES.filters |= {
-    "person": records.person,
-    "day": records.calendar_date,
-    "duration": records.duration,
+    "person": text.person,
+    "day": text.calendar_date,
+    "duration": text.duration,
     "zip": zip,
-    "time": lambda timestamp: records.local_time(timestamp)[:16],
+    "time": lambda timestamp: text.local_time(timestamp)[:16],
 }
 
 

@@ -12,9 +12,9 @@ from python_multipart.multipart import parse_options_header
 
 from retigon_node.dicom.build import item, pointer
 from retigon_node.errors import UnreadableError
+from retigon_node.headers import MAX_OBJECT_BYTES, TOO_LARGE
 from retigon_node.intake.accept import OUT_OF_RESOURCES, Origin, Receipt, Refusal, receive
 from retigon_node.intake.senders import host_matches, refuse
-from retigon_node.records import MAX_OBJECT_BYTES, TOO_LARGE
 from retigon_node.settings import Settings
 from retigon_node.web.access import NodeSettings, NodeStore
 

@@ -9,12 +9,13 @@ from dataclasses import replace
 from threading import Event
 
 from retigon_node.errors import DamagedFileError, DeviceError, StoreError
+from retigon_node.findings import Finding, Outcome
 from retigon_node.grading import Subject, dicom_subjects, grade
 from retigon_node.log import describe, log
 from retigon_node.model.bundle import load_bundle
 from retigon_node.model.pipeline import Model
 from retigon_node.model.runtime import Runtime
-from retigon_node.records import Finding, Kind, Outcome, Result
+from retigon_node.records import Kind, Result
 from retigon_node.reports.document import Site
 from retigon_node.settings import Settings
 from retigon_node.store import health, outbox, queue, results

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from retigon_node.findings import Outcome
+from retigon_node.headers import Reference
 from retigon_node.images import Photo, same_picture, signature
 from retigon_node.log import log
-from retigon_node.records import Kind, Outcome, Reference, Result
+from retigon_node.records import Kind, Result
 from retigon_node.reports.document import Document, Site
 from retigon_node.reports.picture import result_picture
 from retigon_node.reports.structured import structured_report
@@ -13,7 +15,7 @@ from retigon_node.settings import Settings
 from retigon_node.store import history, outbox, queue, results, visits
 from retigon_node.store.database import Db, Store
 from retigon_node.store.queue import Job
-from retigon_node.store.tables import CaseState
+from retigon_node.store.tables.chart import CaseState
 
 REPORT_KINDS = (Kind.SR, Kind.ENHANCED_SR, Kind.SR_3D)
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from retigon_node.errors import DamagedFileError
+from retigon_node.findings import Eye
 from retigon_node.grading import dicom_subjects
-from retigon_node.records import Eye, Kind
+from retigon_node.records import Kind
 from retigon_node.reports.document import Site
 from retigon_node.reports.summary import Shown, visit_summary
 from retigon_node.settings import Settings

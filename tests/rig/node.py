@@ -23,7 +23,7 @@ from retigon_node.intake.listener import Listener
 from retigon_node.model.runtime import Runtime
 from retigon_node.operations.status import node_status
 from retigon_node.review import actions
-from retigon_node.settings import load_settings
+from retigon_node.settings.load import load_settings
 from retigon_node.store import results, reviews
 from retigon_node.store.database import open_store
 from retigon_node.worker.loop import Worker

@@ -1,0 +1,33 @@
+"""Who may log in."""
+
+from sqlalchemy import (
+    Boolean,
+    Double,
+    Text,
+)
+
+from retigon_node.store.tables.columns import link, required, table
+
+users = table(
+    "users",
+    required("name", Text, unique=True),
+    required("full_name", Text),
+    required("reviewer", Boolean),
+    required("administrator", Boolean),
+    required("password_hash", Text),
+    required("disabled", Boolean, default=False),
+)
+
+sessions = table(
+    "sessions",
+    link("user_id", "users", index=True),
+    required("token_sha256", Text, unique=True),
+    required("started_at", Double),
+    required("seen_at", Double),
+)
+
+login_attempts = table(
+    "login_attempts",
+    required("key", Text, index=True),
+    required("at", Double),
+)
