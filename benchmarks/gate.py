@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
+from retigon_node.evaluation.photos import read_photos
 from retigon_node.grading import read_photo
 from retigon_node.images import decode
 from retigon_node.model.bundle import load_bundle
 from retigon_node.model.pipeline import Model
 from retigon_node.model.runtime import Runtime
-from retigon_node.training.photos import read_photos
 
 PHOTOGRAPHS = 200
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from retigon_node.evaluation.photos import read_photos
 from retigon_node.grading import grade_files
 from retigon_node.model.bundle import load_bundle
 from retigon_node.model.pipeline import Model
 from retigon_node.model.runtime import Runtime
-from retigon_node.training.photos import read_photos
 
 
 def findings(runtime, paths):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from retigon_node.training.metrics import weighted_auroc
+from retigon_node.evaluation.metrics import weighted_auroc
 from tests.rig.basics import run
 from tests.rig.node import RETIGON
 

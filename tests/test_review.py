@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from retigon_node.errors import RefusedError
+from retigon_node.evaluation.photos import read_photos
 from retigon_node.findings import Outcome
 from retigon_node.review import actions
 from retigon_node.store import reviews, search
-from retigon_node.training.photos import read_photos
 from tests.rig.node import PASSWORD
 from tests.rig.photographs import blurred, content, photograph, predecessor_of, shot
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retigon_node.errors import TableError
-from retigon_node.training.photos import Split, read_photos
+from retigon_node.evaluation.photos import Split, read_photos
 
 CLEAN = "path,label,patient,eye,axial_length\na/1.jpg,1,p1,R,26.5\na/2.jpg,0,p2,L,\n"
 

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from retigon_node.evaluation.photos import read_photos
+from retigon_node.evaluation.thresholds import Aim, operating_point
 from retigon_node.model.bundle import load_bundle
 from retigon_node.shipped import shipped
 from retigon_node.training.balance import chances_and_costs, group_by_source
 from retigon_node.training.loop import optimise
-from retigon_node.training.photos import read_photos
 from retigon_node.training.recipe import load_recipe
 from retigon_node.training.swad import find_valley
-from retigon_node.training.thresholds import Aim, operating_point
 from tests.rig.basics import run
 from tests.rig.node import RETIGON
 from tests.rig.photographs import retina

@@ -27,8 +27,8 @@ def train(
     swad: Annotated[bool, typer.Option(help="Average the weights over the loss valley.")] = True,
 ) -> None:
     """Make a model bundle. Run the same command again to resume."""
+    from retigon_node.evaluation.photos import check_sources, read_photos
     from retigon_node.model.bundle import load_bundle
-    from retigon_node.training.photos import check_sources, read_photos
     from retigon_node.training.recipe import load_recipe
 
     plan, rows, left_out = load_recipe(recipe), read_photos(table), [name.lower() for name in leave_out or ()]
@@ -77,10 +77,10 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Fit a bundle's thresholds to a site's labelled photographs, as a new bundle."""
+    from retigon_node.evaluation.calibrate import calibrate
+    from retigon_node.evaluation.photos import read_photos
+    from retigon_node.evaluation.thresholds import Aim
     from retigon_node.model.bundle import load_bundle
-    from retigon_node.training.calibrate import calibrate
-    from retigon_node.training.photos import read_photos
-    from retigon_node.training.thresholds import Aim
 
     if sensitivity and specificity:
         raise ConfigError("One threshold can aim at --sensitivity or at --specificity, not both.")
@@ -140,13 +140,13 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a bundle on labelled photographs: an HTML report with plots, and JSON."""
+    from retigon_node.evaluation import evaluate, probes
+    from retigon_node.evaluation.photos import check_sources, read_photos, require_files
+    from retigon_node.evaluation.predictions import predict, recorded
+    from retigon_node.evaluation.report import html_report
+    from retigon_node.evaluation.table import column_name
     from retigon_node.model.bundle import load_bundle
     from retigon_node.model.pipeline import Model
-    from retigon_node.training import evaluate, probes
-    from retigon_node.training.photos import check_sources, read_photos, require_files
-    from retigon_node.training.predictions import predict, recorded
-    from retigon_node.training.report import html_report
-    from retigon_node.training.table import column_name
 
     groups, readers, sources = (
         list(map(column_name, by or ())),

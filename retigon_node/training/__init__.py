@@ -1,1 +1,1 @@
-"""Making and measuring model bundles."""
+"""Making model bundles. Needs the `train` extra."""

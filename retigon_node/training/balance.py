@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from retigon_node.evaluation.photos import Row
 from retigon_node.images import Floats
-from retigon_node.training.photos import Row
 from retigon_node.training.recipe import Recipe
 
 Groups = dict[str, tuple[list[int], list[int]]]

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
 from retigon_node.errors import TableError
+from retigon_node.evaluation.photos import Row, Split
 from retigon_node.images import Floats, Pixels
 from retigon_node.model.bundle import ClassifierSpec
 from retigon_node.model.networks import Classifier, save_weights
@@ -27,7 +28,6 @@ from retigon_node.training import patches as patch
 from retigon_node.training.augment import aperture, log_uniform, relight, resample
 from retigon_node.training.balance import Groups, chances_and_costs, group_by_source
 from retigon_node.training.loop import autocast, optimise, training_device
-from retigon_node.training.photos import Row, Split
 from retigon_node.training.recipe import ClassifierRecipe, Recipe
 from retigon_node.training.swad import find_valley
 

@@ -8,6 +8,7 @@ import numpy as np
 from rich.progress import Progress
 
 from retigon_node.errors import RetigonError
+from retigon_node.evaluation.photos import Row
 from retigon_node.grading import read_photo
 from retigon_node.images import Floats, Pixels
 from retigon_node.model.bundle import SegmenterSpec
@@ -15,7 +16,6 @@ from retigon_node.model.gate import inspect
 from retigon_node.model.locate import locate
 from retigon_node.model.runtime import Runtime
 from retigon_node.model.views import cut
-from retigon_node.training.photos import Row
 
 SPAN = 2.8
 """In disc diameters: room to turn, shift and widen the crop."""

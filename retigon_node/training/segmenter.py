@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from retigon_node.errors import TableError
+from retigon_node.evaluation.photos import Row
 from retigon_node.grading import read_photo
 from retigon_node.images import Floats, Pixels
 from retigon_node.model.bundle import SEGMENTER
@@ -25,7 +26,6 @@ from retigon_node.model.views import Square, cut, find_field, standardise
 from retigon_node.training.augment import aperture, log_uniform, relight, resample
 from retigon_node.training.loop import autocast, optimise, training_device
 from retigon_node.training.negatives import not_a_fundus
-from retigon_node.training.photos import Row
 from retigon_node.training.recipe import Recipe
 
 

@@ -12,6 +12,8 @@ from safetensors.numpy import save
 from sklearn.metrics import roc_auc_score
 
 from retigon_node.errors import ConfigError
+from retigon_node.evaluation.photos import Row, Split, require_files
+from retigon_node.evaluation.thresholds import Aim, fit_familiarity, fit_thresholds, score_rows
 from retigon_node.model.bundle import (
     CLASSIFIER,
     FAMILIARITY,
@@ -29,10 +31,8 @@ from retigon_node.model.pipeline import Networks
 from retigon_node.model.runtime import Runtime
 from retigon_node.training.classifier import Stage2
 from retigon_node.training.patches import cut_patches
-from retigon_node.training.photos import Row, Split, require_files
 from retigon_node.training.recipe import Recipe
 from retigon_node.training.segmenter import train_segmenter
-from retigon_node.training.thresholds import Aim, fit_familiarity, fit_thresholds, score_rows
 
 FAMILIAR_PHOTOS = 1500
 

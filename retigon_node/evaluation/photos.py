@@ -7,8 +7,8 @@ from enum import StrEnum
 from pathlib import Path
 
 from retigon_node.errors import TableError
+from retigon_node.evaluation.table import Line, read_table
 from retigon_node.findings import Eye, is_high_myopia
-from retigon_node.training.table import Line, read_table
 
 YES_NO = {"1": True, "0": False, "yes": True, "no": False, "true": True, "false": False}
 LABELS: dict[str, bool | None] = {

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from retigon_node.errors import TableError
+from retigon_node.evaluation.metrics import Figures, at_prevalence, figures, rolled_up
+from retigon_node.evaluation.photos import Row, Split
+from retigon_node.evaluation.predictions import Prediction, as_frame
+from retigon_node.evaluation.regression import against_readers, flagging_odds
 from retigon_node.model.bundle import Manifest
-from retigon_node.training.metrics import Figures, at_prevalence, figures, rolled_up
-from retigon_node.training.photos import Row, Split
-from retigon_node.training.predictions import Prediction, as_frame
-from retigon_node.training.regression import against_readers, flagging_odds
 
 MAX_LEVELS = 50
 

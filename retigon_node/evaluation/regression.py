@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 
-from retigon_node.training.metrics import Figures, is_flagged
-from retigon_node.training.photos import LABELS
-from retigon_node.training.predictions import Prediction
+from retigon_node.evaluation.metrics import Figures, is_flagged
+from retigon_node.evaluation.photos import LABELS
+from retigon_node.evaluation.predictions import Prediction
 
 MIN_EVENTS = 3
 

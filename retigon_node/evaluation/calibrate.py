@@ -8,15 +8,15 @@ from pathlib import Path
 from rich.progress import Progress
 
 from retigon_node.errors import ConfigError, TableError
+from retigon_node.evaluation.metrics import Figures, figures
+from retigon_node.evaluation.photos import Row, require_files
+from retigon_node.evaluation.predictions import as_frame
+from retigon_node.evaluation.thresholds import Aim, fit_thresholds, score_rows
 from retigon_node.findings import Finding
 from retigon_node.model.bundle import FILES, Bundle, Manifest, Thresholds, write_manifest
 from retigon_node.model.decision import decide, probability_of
 from retigon_node.model.pipeline import Model, Score
 from retigon_node.model.runtime import Runtime
-from retigon_node.training.metrics import Figures, figures
-from retigon_node.training.photos import Row, require_files
-from retigon_node.training.predictions import as_frame
-from retigon_node.training.thresholds import Aim, fit_thresholds, score_rows
 
 MIN_PATIENTS = 45
 """Of each class: 30 to fit and 15 to check."""

@@ -9,11 +9,11 @@ import pandas as pd
 from PIL import Image, ImageOps
 from rich.progress import Progress
 
+from retigon_node.evaluation.metrics import Figures
+from retigon_node.evaluation.predictions import Prediction
 from retigon_node.grading import read_photo
 from retigon_node.images import decode, open_image
 from retigon_node.model.pipeline import Model
-from retigon_node.training.metrics import Figures
-from retigon_node.training.predictions import Prediction
 
 STABILITY_PHOTOS = 200
 

@@ -10,11 +10,11 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
+from retigon_node.evaluation.metrics import Figures, calibration_bins, is_flagged
+from retigon_node.evaluation.predictions import Prediction, as_frame
 from retigon_node.grading import read_photo
 from retigon_node.reports import panels
 from retigon_node.text import RESEARCH_NOTICE
-from retigon_node.training.metrics import Figures, calibration_bins, is_flagged
-from retigon_node.training.predictions import Prediction, as_frame
 
 GALLERY = 6
 TILE = 200
@@ -68,7 +68,7 @@ def _worst(predictions: Sequence[Prediction], *, label: bool) -> list[dict[str, 
 
 
 def html_report(results: Figures, predictions: Sequence[Prediction]) -> str:
-    templates = Environment(loader=PackageLoader("retigon_node.training", ""), autoescape=True)
+    templates = Environment(loader=PackageLoader("retigon_node.evaluation", ""), autoescape=True)
     gallery = {
         "Missed glaucoma": _worst(predictions, label=True),
         "False alarms": _worst(predictions, label=False),

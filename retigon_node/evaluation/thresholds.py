@@ -11,12 +11,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
 from retigon_node.errors import RetigonError, TableError
+from retigon_node.evaluation.photos import Row
 from retigon_node.grading import read_photo
 from retigon_node.images import Floats
 from retigon_node.model.bundle import Thresholds
 from retigon_node.model.decision import Familiarity, centred_entropy
 from retigon_node.model.pipeline import Networks, Score
-from retigon_node.training.photos import Row
 
 BORDERLINE_SHARE = 0.07
 UNFAMILIAR_SHARE = 0.015

@@ -6,10 +6,10 @@ import pandas as pd
 from rich.progress import Progress
 
 from retigon_node.errors import RetigonError, TableError
+from retigon_node.evaluation.photos import Row
 from retigon_node.findings import Eye, Finding, Outcome
 from retigon_node.grading import grade_files, most_serious
 from retigon_node.model.pipeline import Model
-from retigon_node.training.photos import Row
 
 Prediction = tuple[Row, Finding]
 
