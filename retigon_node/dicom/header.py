@@ -23,6 +23,14 @@ STORAGE_CLASSES = (
     uid.SecondaryCaptureImageStorage,
     uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
 )
+RESULT_CLASSES = (
+    uid.ComprehensiveSRStorage,
+    uid.EnhancedSRStorage,
+    uid.Comprehensive3DSRStorage,
+    uid.EncapsulatedPDFStorage,
+    uid.KeyObjectSelectionDocumentStorage,
+)
+"""What the node makes besides pictures. It takes them only to drop its own, when an archive forwards them."""
 PHOTOGRAPHIC_MODALITIES = {"", "OP", "XC", "OT", "SC"}
 
 # Codes are listed in SNOMED CT and in the retired SRT scheme, which cameras still use.
@@ -109,8 +117,36 @@ def _high_myopia(dataset: Dataset) -> bool | None:
     return is_high_myopia(equivalent, _number(dataset, "OphthalmicAxialLength") or None if measured else None)
 
 
+def is_own_object(dataset: Dataset) -> bool:
+    """Whether a retigon-node made it. An archive that changes UIDs or the patient leaves the equipment."""
+    return any(
+        text(dataset, keyword).strip().lower() == MANUFACTURER
+        for keyword in ("Manufacturer", "ManufacturerModelName")
+    )
+
+
+def _first(dataset: Dataset, keyword: str) -> Dataset:
+    return next(iter(_items(dataset, keyword)), Dataset())
+
+
+def _of_order(dataset: Dataset, keyword: str) -> str:
+    return text(_first(dataset, "RequestAttributesSequence"), keyword) or text(dataset, keyword)
+
+
+def _acquisition(dataset: Dataset) -> tuple[str, str]:
+    """When the photograph was taken, and the zone of the source's times."""
+    stamp, *own_zone = re.split(r"(?=[+-]\d{4}$)", text(dataset, "AcquisitionDateTime").strip())
+    moments = [(stamp[:8], stamp[8:])]
+    moments += [(text(dataset, f"{of}Date"), text(dataset, f"{of}Time")) for of in ("Acquisition", "Content")]
+    zones = (text(dataset, "TimezoneOffsetFromUTC").strip(), *own_zone)
+    return (
+        next((_date(day) + _time(time) for day, time in moments if _date(day)), ""),
+        next((zone for zone in zones if re.fullmatch(r"[+-](0\d|1[0-4])[0-5]\d", zone)), ""),
+    )
+
+
 def _exclusion(dataset: Dataset, sop_class: str) -> str | None:
-    if text(dataset, "Manufacturer") == MANUFACTURER:
+    if is_own_object(dataset):
         return "a result made by retigon-node"
     if sop_class not in STORAGE_CLASSES:
         return f"another kind of object ({uid.UID(sop_class).name})"
@@ -139,7 +175,8 @@ def read_header(dataset: Dataset) -> Header:
     exclusion = _exclusion(dataset, sop_class)
     frames = 1 if exclusion else max(1, int(_number(dataset, "NumberOfFrames") or 1))
     check_frames(frames)
-    qualifiers = next(iter(_items(dataset, "IssuerOfPatientIDQualifiersSequence")), Dataset())
+    qualifiers = _first(dataset, "IssuerOfPatientIDQualifiersSequence")
+    acquired_at, time_zone = _acquisition(dataset)
     sex = text(dataset, "PatientSex").strip().upper()
     return Header(
         sop_class_uid=sop_class,
@@ -172,4 +209,11 @@ def read_header(dataset: Dataset) -> Header:
         or text(dataset, "BodyPartExamined").upper() in ("EYE", "RETINA")
         or bool(_codes(dataset, "AnatomicRegionSequence") & EYE_REGIONS),
         exclusion=exclusion and f"the header shows {exclusion}",
+        placer_order=_of_order(dataset, "PlacerOrderNumberImagingServiceRequest"),
+        filler_order=_of_order(dataset, "FillerOrderNumberImagingServiceRequest"),
+        requested_procedure_id=_of_order(dataset, "RequestedProcedureID"),
+        visit_number=text(dataset, "AdmissionID"),
+        accession_issuer=text(_first(dataset, "IssuerOfAccessionNumberSequence"), "LocalNamespaceEntityID"),
+        acquired_at=acquired_at,
+        time_zone=time_zone,
     )

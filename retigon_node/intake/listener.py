@@ -14,7 +14,7 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification
 
 from retigon_node.dicom.build import item
-from retigon_node.dicom.header import STORAGE_CLASSES
+from retigon_node.dicom.header import RESULT_CLASSES, STORAGE_CLASSES
 from retigon_node.dicom.network import HARDEN, TRANSFER_SYNTAXES, application_entity, caller_of, unpadded
 from retigon_node.errors import ConfigError
 from retigon_node.headers import TOO_LARGE
@@ -71,7 +71,10 @@ class Listener:
         self.store, self.settings, self.origin = store, settings, origin or Origin("")
         storage = Service(
             [(sender.ae_title, sender.host) for sender in settings.senders],
-            [build_context(sop_class, list(TRANSFER_SYNTAXES)) for sop_class in STORAGE_CLASSES],
+            [
+                build_context(sop_class, list(TRANSFER_SYNTAXES))
+                for sop_class in (*STORAGE_CLASSES, *RESULT_CLASSES)
+            ],
             [(evt.EVT_C_STORE, self._store)],
         )
         self.services = [storage, *services]

@@ -26,8 +26,9 @@ VERDICTS = {
     Outcome.NO_GLAUCOMA: Code("272519000", "SCT", "Absent"),
 }
 HIGH_MYOPIA = Code("high-myopia", PRIVATE, "High myopia")
+YES = Code("373066001", "SCT", "Yes")
 MYOPIA_STATES = {
-    True: Code("373066001", "SCT", "Yes"),
+    True: YES,
     False: Code("373067005", "SCT", "No"),
     None: Code("261665006", "SCT", "Unknown"),
 }
@@ -46,6 +47,8 @@ MEASUREMENTS = {
 
 EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 SUMMARY = Code("121111", "DCM", "Summary")
+URGENT = Code("urgent", PRIVATE, "Urgent referral")
+OTHER_FINDING = Code("other-finding", PRIVATE, "Other finding")
 NOTICE = Code("notice", PRIVATE, "Notice")
 TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
 PERSON = CodedConcept("121006", "DCM", "Person")

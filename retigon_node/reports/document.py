@@ -1,8 +1,8 @@
 """What every object that the node makes has in common: whose it is, who made it, and its encoding."""
 
 import io
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta, timezone
 
 from pydicom import Dataset, FileMetaDataset, dcmwrite
 from pydicom.uid import UID
@@ -25,16 +25,52 @@ class Document:
     data: bytes
 
 
-def study_pointer(study_uid: str, to: Reference, **more: object) -> Dataset:
+def study_pointer(to: Reference, **more: object) -> Dataset:
     """The hierarchical reference of PS3.3 table C.17-3."""
     instance = pointer(to.sop_class_uid, to.sop_instance_uid, **more)
     series = item(SeriesInstanceUID=to.series_uid, ReferencedSOPSequence=[instance])
-    return item(StudyInstanceUID=study_uid, ReferencedSeriesSequence=[series])
+    return item(StudyInstanceUID=to.study_uid, ReferencedSeriesSequence=[series])
 
 
-def replaced(header: Header, predecessor: Reference) -> Dataset:
+def replaced(predecessor: Reference | Header, in_study: Reference | None = None) -> Dataset:
+    """An item of the Predecessor Documents Sequence."""
+    if isinstance(predecessor, Header):
+        assert in_study
+        predecessor = replace(in_study, study_uid=in_study.study_uid or predecessor.study_uid)
     purpose = coded("121360", "DCM", "Replaced report")
-    return study_pointer(header.study_uid, predecessor, PurposeOfReferenceCodeSequence=[purpose])
+    return study_pointer(predecessor, PurposeOfReferenceCodeSequence=[purpose])
+
+
+def _accession(header: Header) -> dict[str, object]:
+    issuer = [item(LocalNamespaceEntityID=header.accession_issuer)]
+    named = {"IssuerOfAccessionNumberSequence": issuer} if header.accession_issuer else {}
+    return {"AccessionNumber": header.accession_number, **named}
+
+
+def request(header: Header) -> list[Dataset]:
+    """The Referenced Request Sequence: the order that a report answers, if the source names one."""
+    if not (
+        header.accession_number or header.placer_order or header.filler_order or header.requested_procedure_id
+    ):
+        return []
+    order = item(
+        StudyInstanceUID=header.study_uid,
+        ReferencedStudySequence=[],
+        PlacerOrderNumberImagingServiceRequest=header.placer_order,
+        FillerOrderNumberImagingServiceRequest=header.filler_order,
+        RequestedProcedureID=header.requested_procedure_id,
+        RequestedProcedureDescription="",
+        RequestedProcedureCodeSequence=[],
+        **_accession(header),
+    )
+    return [order]
+
+
+def _now(header: Header) -> datetime:
+    """In the source's zone if it names one, since one offset covers the study's time and the result's."""
+    if not (zone := header.time_zone):
+        return datetime.now().astimezone()
+    return datetime.now(timezone(timedelta(hours=int(zone[:3]), minutes=int(zone[0] + zone[3:]))))
 
 
 def patient_and_study(header: Header) -> Dataset:
@@ -50,10 +86,12 @@ def patient_and_study(header: Header) -> Dataset:
         StudyDate=header.study_date,
         StudyTime=header.study_time,
         StudyID=header.study_id,
-        AccessionNumber=header.accession_number,
         StudyDescription=header.study_description,
         ReferringPhysicianName=header.referring_physician,
+        **_accession(header),
     )
+    if header.visit_number:
+        dataset.AdmissionID = header.visit_number
     if header.universal_issuer:
         dataset.IssuerOfPatientIDQualifiersSequence = [
             item(
@@ -65,17 +103,27 @@ def patient_and_study(header: Header) -> Dataset:
 
 def finish(dataset: Dataset, header: Header, site: Site, transfer_syntax: UID) -> Document:
     """Name and encode the object. Each has its own series, as viewers show one SR per series."""
-    now = datetime.now().astimezone()
+    now = _now(header)
+    equipment = {
+        "Manufacturer": MANUFACTURER,
+        "ManufacturerModelName": MANUFACTURER,
+        "SoftwareVersions": __version__,
+        "InstitutionName": site.institution,
+    }
+    contribution = item(
+        PurposeOfReferenceCodeSequence=[coded("109102", "DCM", "Processing Equipment")],
+        ContributionDateTime=f"{now:%Y%m%d%H%M%S%z}",
+        **equipment,
+    )
     dataset.update(patient_and_study(header))
     dataset.update(
         item(
             SOPInstanceUID=new_uid(),
             SeriesInstanceUID=new_uid(),
             InstanceNumber=1,
-            Manufacturer=MANUFACTURER,
-            ManufacturerModelName=MANUFACTURER,
-            SoftwareVersions=__version__,
-            InstitutionName=site.institution,
+            TimezoneOffsetFromUTC=f"{now:%z}",
+            ContributingEquipmentSequence=[contribution],
+            **equipment,
         )
     )
     for moment in ("InstanceCreation", "Series", "Content"):
@@ -87,5 +135,6 @@ def finish(dataset: Dataset, header: Header, site: Site, transfer_syntax: UID) -
         sop_class_uid=dataset.SOPClassUID,
         sop_instance_uid=dataset.SOPInstanceUID,
         series_uid=dataset.SeriesInstanceUID,
+        study_uid=header.study_uid,
     )
     return Document(reference, transfer_syntax, encoded.getvalue())

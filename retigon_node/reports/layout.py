@@ -36,6 +36,8 @@ class Layout:
     headline: str
     model: str | None
     signer: str | None
+    urgent: bool
+    other_finding: bool
     measurements: tuple[str, ...]
     outlines: int
 
@@ -54,11 +56,16 @@ def _evaluations(layout: Layout) -> list[sr.QualitativeEvaluation]:
     outcome = layout.outcome
     said = [(codes.OUTCOME, Code(codes.OUTCOME_VALUES[outcome], codes.PRIVATE, layout.headline))]
     if outcome:
-        said += [
-            (codes.GLAUCOMA, codes.VERDICTS.get(outcome, codes.UNDETERMINED)),
-            (codes.QUALITY, codes.UNUSABLE if outcome is Outcome.UNGRADABLE else codes.USABLE),
-            (codes.HIGH_MYOPIA, codes.MYOPIA_STATES[layout.high_myopia]),
-        ]
+        said.append((codes.GLAUCOMA, codes.VERDICTS.get(outcome, codes.UNDETERMINED)))
+    # A signature is for an eye, and certifies only what the reviewer said: not that this photograph is good.
+    if outcome is Outcome.UNGRADABLE:
+        said.append((codes.QUALITY, codes.UNUSABLE))
+    elif outcome and not layout.signer:
+        said.append((codes.QUALITY, codes.USABLE))
+    if outcome and not layout.signer:
+        said.append((codes.HIGH_MYOPIA, codes.MYOPIA_STATES[layout.high_myopia]))
+    if layout.urgent:
+        said.append((codes.URGENT, codes.YES))
     return [sr.QualitativeEvaluation(name, value) for name, value in said]
 
 
@@ -105,6 +112,8 @@ def lay_out(layout: Layout) -> Dataset:
             sr.TextContentItem(codes.NOTICE, RESEARCH_NOTICE, CONTAINS),
         ]
     )
+    if layout.other_finding:
+        words.ContentSequence.append(sr.TextContentItem(codes.OTHER_FINDING, PLACEHOLDER, CONTAINS))
     root.ContentSequence.append(words)
     # A withdrawal is an administrator's act, not a reading, so nobody verifies it.
     verified = bool(layout.signer and layout.outcome)
@@ -116,7 +125,7 @@ def lay_out(layout: Layout) -> Dataset:
         sop_instance_uid=PLACEHOLDER,
         instance_number=1,
         is_complete=True,
-        is_final=bool(layout.signer),
+        is_final=bool(layout.signer or not layout.outcome),
         is_verified=verified,
         verifying_observer_name=layout.signer if verified else None,
         verifying_organization=layout.site.institution if verified else None,

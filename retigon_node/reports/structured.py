@@ -5,7 +5,7 @@ once. A report then encodes only its own values, and passes the rest on as bytes
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -20,7 +20,7 @@ from retigon_node.findings import Outline
 from retigon_node.headers import Header, Reference
 from retigon_node.records import Kind, Result
 from retigon_node.reports import codes
-from retigon_node.reports.document import Document, Site, finish, replaced, study_pointer
+from retigon_node.reports.document import Document, Site, finish, replaced, request, study_pointer
 from retigon_node.reports.layout import Layout, lay_out
 from retigon_node.reports.wording import sentence, series_description
 
@@ -88,6 +88,8 @@ def _filler(content: Dataset) -> Filler | None:
         return lambda _: {"UID": new_uid()}
     if name == codes.SUMMARY.value:
         return lambda values: {"TextValue": sentence(values.result, values.header)}
+    if name == codes.OTHER_FINDING.value:
+        return lambda values: {"TextValue": values.result.decision and values.result.decision.other_finding}
     return None
 
 
@@ -108,9 +110,16 @@ def _template(layout: Layout) -> Node:
 
 
 def structured_report(
-    kind: Kind, result: Result, header: Header, frame: int, site: Site, predecessor: Reference | None
+    kind: Kind,
+    result: Result,
+    header: Header,
+    frame: int,
+    site: Site,
+    predecessors: Sequence[Reference] | Reference | None,
 ) -> Document:
     """A clinician's report leaves the model's numbers to the one that it replaces."""
+    if not isinstance(predecessors, Sequence):
+        predecessors = [predecessors] if predecessors else []
     finding, decision = None if result.decision else result.finding, result.decision
     disc = finding.disc if finding else None
     outlines = [outline for outline in (disc.outline, disc.cup_outline) if outline] if disc else []
@@ -126,15 +135,19 @@ def structured_report(
         headline=result.headline,
         model=finding.model if finding else None,
         signer=decision.signer if decision else None,
+        urgent=bool(decision and decision.urgent),
+        other_finding=bool(decision and decision.other_finding),
         measurements=tuple(name for name in codes.MEASUREMENTS if getattr(finding, name, None) is not None),
         outlines=len(outlines),
     )
     encoded = _template(layout).fill(Values(result, header, source_pointer(header, frame), outlines))
     report = read_dataset(io.BytesIO(encoded), is_implicit_VR=False, is_little_endian=True)
     report.SeriesDescription = series_description("report", result, header)
-    report.CurrentRequestedProcedureEvidenceSequence = [study_pointer(header.study_uid, header.reference)]
-    if predecessor:
-        report.PredecessorDocumentsSequence = [replaced(header, predecessor)]
+    report.CurrentRequestedProcedureEvidenceSequence = [study_pointer(header.reference)]
+    if predecessors:
+        report.PredecessorDocumentsSequence = [replaced(header, earlier) for earlier in predecessors]
+    if order := request(header):
+        report.ReferencedRequestSequence = order
     if decision and decision.verdict:
         signed_at = datetime.fromtimestamp(decision.signed_at).astimezone()
         report.VerifyingObserverSequence[0].VerificationDateTime = f"{signed_at:%Y%m%d%H%M%S%z}"
