@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from retigon_node.errors import DamagedFileError, RefusedError
-from retigon_node.records import Stored, sync_directory
+from retigon_node.records import Stored
 from retigon_node.settings import Settings
 from retigon_node.store import health, history, keeping
 from retigon_node.store.database import Store, open_store
+from retigon_node.store.files import sync_directory
 
 COMPLETE = "backup-complete"
 IN_FLIGHT_SECONDS = 600
