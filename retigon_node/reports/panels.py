@@ -14,6 +14,9 @@ DISC_COLOUR = (80, 230, 255)
 CUP_COLOUR = (30, 30, 140)
 SPAN = 2.0
 SUBPIXEL_BITS = 4
+RAISED, LOWERED, INFLUENCE = (127, -100, -110), (-120, -30, 127), (90, 70, -110)
+"""What the strongest evidence adds to red, green and blue."""
+SMOOTH = 48
 
 
 def _window(photo: Photo, x: float, y: float, side: float, size: int) -> Pixels:
@@ -57,21 +60,35 @@ def with_outlines(view: Pixels, disc: Disc) -> Pixels:
     return drawn
 
 
+def saliency_caption(saliency: Saliency) -> str:
+    if saliency.evidence:
+        return "Red raised the score, blue lowered it"
+    return "Yellow: most influence (relative scale)"
+
+
 def heat_map(saliency: Saliency, size: int) -> Pixels:
-    """Blue for little influence, red for much."""
-    cells = math.isqrt(len(saliency.heat))
-    grid = (np.reshape(saliency.heat, (cells, cells)) * 2.2 + 20).astype(np.uint8)
-    smooth = cv2.resize(grid, (size, size), interpolation=cv2.INTER_CUBIC)
-    return cast(Pixels, cv2.cvtColor(cv2.applyColorMap(smooth, cv2.COLORMAP_JET), cv2.COLOR_BGR2RGB))
+    """The tint of an upright square of `saliency.side` source pixels. Mid-grey is no tint.
+
+    A colour means the same in every photograph. Analyses that hold only `heat` have no such scale, and so
+    get a colour of their own.
+    """
+    values = np.array(saliency.evidence or saliency.heat, np.float32)
+    cells = math.isqrt(len(values))
+    smooth = cv2.resize(values.reshape(cells, cells), (SMOOTH, SMOOTH), interpolation=cv2.INTER_CUBIC)
+    turn = cv2.getRotationMatrix2D(((SMOOTH - 1) / 2,) * 2, -math.degrees(saliency.angle), 1)
+    shares = np.clip(cv2.warpAffine(smooth, turn, (SMOOTH, SMOOTH))[..., None] / 100, -1, 1)
+    tint = (
+        np.maximum(shares, 0) * (RAISED if saliency.evidence else INFLUENCE)
+        + np.maximum(-shares, 0) * LOWERED
+    )
+    return cast(Pixels, cv2.resize((128 + tint).astype(np.uint8), (size, size)))
 
 
 def with_saliency(photo: Photo, disc: Disc, saliency: Saliency, size: int) -> Pixels:
-    """Over the green channel in grey, so that the retina's own red is not read as heat."""
+    """Over the green channel in grey, so that the retina's own red is not read as evidence."""
     green = cv2.extractChannel(_window(photo, disc.x, disc.y, saliency.side, size), 1)
-    return cast(
-        Pixels,
-        cv2.addWeighted(cv2.cvtColor(green, cv2.COLOR_GRAY2RGB), 0.75, heat_map(saliency, size), 0.4, 0),
-    )
+    grey = cv2.cvtColor(green, cv2.COLOR_GRAY2RGB)
+    return cast(Pixels, cv2.addWeighted(grey, 0.8, heat_map(saliency, size), 1, 20 - 128))
 
 
 def jpeg(pixels: Pixels) -> bytes:

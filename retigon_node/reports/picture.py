@@ -4,26 +4,28 @@ import textwrap
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 from pydicom import uid
 
 from retigon_node.dicom.build import item, jpeg_pixels, source_pointer
-from retigon_node.findings import Eye, Outcome
+from retigon_node.findings import Eye, Finding, Outcome
 from retigon_node.headers import Header
 from retigon_node.images import Photo, Pixels
 from retigon_node.records import Result
-from retigon_node.reports import panels
+from retigon_node.reports import panels, score, wording
 from retigon_node.reports.document import Document, Site, finish
-from retigon_node.reports.wording import MYOPIA_NOTE, explanation, figures, series_description
 from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
 
 Colour = tuple[int, int, int]
 
-WIDTH, HEIGHT, MARGIN, BAND, TOP = 1400, 832, 24, 136, 152
-WHOLE, PANEL = 560, 380
-RIGHT = 2 * MARGIN + WHOLE
+# Viewers put their controls along the top and in the corners, so the headline stands below the photographs.
+WIDTH, HEIGHT, MARGIN, PANEL = 1152, 688, 16, 368
+COLUMNS = (MARGIN, (WIDTH - PANEL) // 2, WIDTH - MARGIN - PANEL)
+CAPTIONS, BAND, FIGURES, NOTES = 388, 416, 528, 612
+BAR = 620
 WHITE, GREY = (255, 255, 255), (185, 190, 196)
 BANDS: dict[Outcome | None, tuple[str, Colour]] = {
     Outcome.GLAUCOMA_SUSPECTED: ("▲", (150, 28, 28)),
@@ -59,6 +61,9 @@ class Canvas:
         target = self.pixels[y : y + pixels.shape[0], x : x + pixels.shape[1]]
         target[:] = pixels[: target.shape[0], : target.shape[1]]
 
+    def fill(self, x: int, y: int, width: int, height: int, colour: Colour) -> None:
+        self.pixels[y : y + height, x : x + width] = np.tile(np.array(colour, np.uint8), (width, 1))
+
     def write(
         self, x: int, y: int, text: str, size: int, colour: Colour = GREY, *, bold: bool = False
     ) -> None:
@@ -68,43 +73,72 @@ class Canvas:
         self.paste(x if x >= 0 else WIDTH + x - label.shape[1], y, label)
 
 
-def _headline(canvas: Canvas, result: Result, header: Header) -> None:
-    symbol, colour = BANDS[result.outcome]
-    canvas.pixels[:BAND] = np.tile(np.array(colour, np.uint8), (WIDTH, 1))
-    canvas.write(MARGIN, 18, f"{symbol}  {result.headline}", 42, WHITE, bold=True)
-    canvas.write(-MARGIN, 26, header.eye.label, 32, WHITE, bold=True)
-    for number, line in enumerate(textwrap.wrap(explanation(result), 115, max_lines=2)):
-        canvas.write(MARGIN, 78 + 27 * number, line, 21, WHITE)
+def _headline(canvas: Canvas, result: Result, header: Header | None) -> None:
+    symbol, colour = BANDS[Outcome.GLAUCOMA_SUSPECTED if result.refers else result.outcome]
+    canvas.fill(0, BAND, WIDTH, FIGURES - BAND - 8, colour)
+    headline = wording.headline(result)
+    canvas.write(
+        MARGIN, BAND + 8, f"{symbol}  {headline}", 34 if len(headline) < 42 else 26, WHITE, bold=True
+    )
+    if header:
+        canvas.write(-MARGIN, BAND + 12, header.eye.label, 26, WHITE, bold=True)
+    said = f"{wording.explanation(result)} {wording.side_suggestion(result, header) if header else ''}"
+    for number, line in enumerate(textwrap.wrap(said, 112, max_lines=2)):
+        canvas.write(MARGIN, BAND + 54 + 23 * number, line, 18, WHITE)
 
 
-def draw(result: Result, header: Header, photo: Photo | None) -> Pixels:
-    """It carries no name: the viewer shows whose it is, and an exported copy stays anonymous."""
-    canvas, finding = Canvas(), result.finding
-    _headline(canvas, result, header)
-    disc = finding.disc if finding else None
+def _photographs(canvas: Canvas, result: Result, photo: Photo | None) -> None:
+    finding = result.finding
     if not photo or not result.outcome:
-        canvas.write(MARGIN, TOP + WHOLE // 2, "The photograph is not shown.", 24)
-    elif not disc or not finding:
-        canvas.paste((WIDTH - WHOLE) // 2, TOP, panels.whole(photo, WHOLE))
+        canvas.write(MARGIN, PANEL // 2, "The photograph is not shown.", 22)
+    elif not finding or not (disc := finding.disc):
+        canvas.paste(COLUMNS[1], MARGIN, panels.whole(photo, PANEL))
     else:
-        canvas.paste(MARGIN, TOP, panels.whole(photo, WHOLE, disc))
-        canvas.paste(RIGHT, TOP, panels.with_outlines(panels.enlarged(photo, disc, PANEL), disc))
-        canvas.write(RIGHT, TOP + PANEL + 6, "Automatic outlines: disc (outer), cup (inner)", 16)
-        if finding.saliency and not result.decision:
-            canvas.paste(
-                WIDTH - MARGIN - PANEL, TOP, panels.with_saliency(photo, disc, finding.saliency, PANEL)
+        close = panels.enlarged(photo, disc, PANEL)
+        views = [
+            ("", panels.whole(photo, PANEL, disc)),
+            ("Automatic outlines: disc (outer), cup (inner)", panels.with_outlines(close, disc)),
+            (
+                panels.saliency_caption(finding.saliency),
+                panels.with_saliency(photo, disc, finding.saliency, PANEL),
             )
-            canvas.write(
-                WIDTH - MARGIN - PANEL, TOP + PANEL + 6, "Influence on the score: blue low, red high", 16
-            )
-    if finding and not result.decision:
-        for number, (name, value) in enumerate(figures(finding)):
-            canvas.write(RIGHT, TOP + PANEL + 48 + 34 * number, name, 24)
-            canvas.write(RIGHT + PANEL + 8, TOP + PANEL + 48 + 34 * number, value, 24, WHITE, bold=True)
-        canvas.write(-MARGIN, HEIGHT - 42, f"retigon-node, model {finding.model}", 16)
-    notes = (MYOPIA_NOTE if header.high_myopia else "", SCOPE_NOTICE, RESEARCH_NOTICE)
+            if finding.saliency and not result.decision
+            else ("Without outlines", close),
+        ]
+        for x, (caption, view) in zip(COLUMNS, views, strict=True):
+            canvas.paste(x, MARGIN, view)
+            canvas.write(x, CAPTIONS, caption, 16)
+
+
+def _figures(canvas: Canvas, finding: Finding) -> None:
+    canvas.write(-MARGIN, HEIGHT - 28, f"retigon-node, model {wording.bounded(finding.model, 32)}", 15)
+    if not (bar := score.bar(finding)):
+        return
+    left = COLUMNS[2] - 40 - BAR
+    canvas.write(MARGIN, FIGURES + 4, "Score", 18)
+    canvas.write(MARGIN, FIGURES + 26, bar.score, 26, WHITE, bold=True)
+    for band in bar.bands:
+        start, end = (left + round(share * BAR) for share in (band.start, band.end))
+        canvas.fill(start, FIGURES + 26, end - start - 2, 18, cast(Colour, ImageColor.getrgb(band.colour)))
+        canvas.write(start, FIGURES + 48, band.name, 18)
+    canvas.write(left + round(bar.marker * BAR) - 10, FIGURES - 6, "▼", 26, WHITE)
+    canvas.write(COLUMNS[2], FIGURES + 4, "Vertical cup-to-disc ratio", 18)
+    canvas.write(COLUMNS[2], FIGURES + 26, wording.cup_to_disc(finding), 26, WHITE, bold=True)
+
+
+def draw(result: Result, header: Header | None, photo: Photo | None) -> Pixels:
+    """The picture in RGB. A photograph from a plain image file has no header.
+
+    It carries no name: the viewer shows whose it is, and an exported copy stays anonymous.
+    """
+    canvas = Canvas()
+    _photographs(canvas, result, photo)
+    _headline(canvas, result, header)
+    if result.finding and not result.decision:
+        _figures(canvas, result.finding)
+    notes = (wording.MYOPIA_NOTE if header and header.high_myopia else "", SCOPE_NOTICE, RESEARCH_NOTICE)
     for number, note in enumerate(notes):
-        canvas.write(MARGIN, HEIGHT - 104 + 29 * number, note, 20)
+        canvas.write(MARGIN, NOTES + 23 * number, note, 17)
     return canvas.pixels
 
 
@@ -113,7 +147,7 @@ def result_picture(result: Result, header: Header, frame: int, photo: Photo | No
         SOPClassUID=uid.SecondaryCaptureImageStorage,
         Modality="OT",
         SeriesNumber=9002,
-        SeriesDescription=series_description("picture", result, header),
+        SeriesDescription=wording.series_description("picture", result, header),
         BodyPartExamined="EYE",
         Laterality="" if header.eye is Eye.UNKNOWN else header.eye.value,
         ConversionType="WSD",
