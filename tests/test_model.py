@@ -113,7 +113,7 @@ def test_hiding_the_hottest_patches_moves_the_score_more_than_hiding_random_ones
         orders = [np.argsort(-heat), *(rng.permutation(len(heat)) for _ in range(8))]
         shown = [~np.isin(np.arange(len(heat)), order[:count]).reshape(cells, cells) for order in orders]
         hidden = [view * np.kron(mask, np.ones((view.shape[1] // cells,) * 2, np.float32)) for mask in shown]
-        whole, *scores = model.networks.classify(np.stack([view, *hidden]))[0].mean(axis=1)
+        whole, *scores = model.networks.classify(np.stack([view, *hidden]))["evidence"].mean(axis=1)
         hot.append(abs(scores[0] - whole))
         random += [abs(score - whole) for score in scores[1:]]
     assert np.mean(hot) > 1.5 * np.mean(random)
@@ -122,12 +122,12 @@ def test_hiding_the_hottest_patches_moves_the_score_more_than_hiding_random_ones
 def test_saliency_depends_on_the_weights(model):
     view, _ = disc_view(model, 0)
     network = load_network(bundle.DEFAULT_BUNDLE, model.manifest.classifier)
-    trained = network(torch.from_numpy(view[None]))[0][0]
+    trained = network(torch.from_numpy(view[None]))["evidence"][0]
     torch.manual_seed(0)
     for weights in network.vit.blocks.parameters():
         weights.copy_(weights.flatten()[torch.randperm(weights.numel())].view_as(weights))
-    assert np.corrcoef(trained, model.networks.classify(view[None])[0][0])[0, 1] > 0.95
-    assert abs(np.corrcoef(trained, network(torch.from_numpy(view[None]))[0][0])[0, 1]) < 0.5
+    assert np.corrcoef(trained, model.networks.classify(view[None])["evidence"][0])[0, 1] > 0.95
+    assert abs(np.corrcoef(trained, network(torch.from_numpy(view[None]))["evidence"][0])[0, 1]) < 0.5
 
 
 @given(st.floats(0, 1), st.floats(0.01, 0.99))

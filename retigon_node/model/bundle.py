@@ -70,6 +70,15 @@ class Training(Spec):
     sources: tuple[Source, ...]
 
 
+class Calibration(Spec):
+    """How a site's thresholds were fitted."""
+
+    base: Version
+    camera: str | None = None
+    patients: tuple[str, ...]
+    """Marks of those whom the thresholds were fitted to, by which `evaluate` leaves them out."""
+
+
 class Manifest(Spec):
     format: Literal[1] = 1
     version: Version
@@ -77,6 +86,7 @@ class Manifest(Spec):
     classifier: ClassifierSpec
     thresholds: Thresholds
     training: Training
+    calibration: Calibration | None = None
     checksums: dict[str, str]
 
 

@@ -2,31 +2,35 @@
 so each batch size is recorded once as a CUDA graph, and replayed.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from retigon_node.errors import DeviceError
 from retigon_node.images import Floats
-from retigon_node.model.bundle import ClassifierSpec, SegmenterSpec
+from retigon_node.model.forward import CUDA_BATCH, Forward, NetworkSpec, Outputs, joined
 from retigon_node.model.networks import load_network
-from retigon_node.model.runtime import CUDA_BATCH, Forward
 
 WARM_UP_RUNS = 3
+
+_in_use = threading.Lock()
+"""While a graph is being recorded, no other thread may touch the GPU."""
 
 
 @contextmanager
 def _on_device() -> Iterator[None]:
     try:
-        with torch.no_grad():
+        with _in_use, torch.no_grad():
             yield
-    except RuntimeError as error:  # Torch's class for every CUDA fault, running out of memory included.
-        raise DeviceError(f"The GPU failed: {str(error).partition(chr(10))[0][:200]}") from error
+    # Torch's classes for every CUDA fault, running out of memory included, and for a build without CUDA.
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0][:200].rstrip(".")
+        raise DeviceError(f"The GPU failed: {cause}.") from error
 
 
 class Replay:
@@ -36,10 +40,14 @@ class Replay:
         self.staged = torch.zeros(shape, pin_memory=True)
         self.views = self.staged.cuda()
 
-        def forward() -> list[Tensor]:
+        def forward() -> dict[str, Tensor]:
             # Autocast keeps norms and residual sums in float32, where DINOv2's large activations fit.
-            with torch.autocast("cuda", torch.float16, enabled=half, cache_enabled=False):
-                return [output.float() for output in network(self.views)]
+            with (
+                torch.autocast("cuda", torch.float16, enabled=half, cache_enabled=False),
+                torch.backends.cudnn.flags(enabled=True, allow_tf32=half),
+            ):
+                outputs = network(self.views.contiguous(memory_format=torch.channels_last))
+                return {name: output.float().contiguous() for name, output in outputs.items()}
 
         aside = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         aside.wait_stream(torch.cuda.current_stream())
@@ -50,31 +58,37 @@ class Replay:
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph):
             self.outputs = forward()
-        self.fetched = [torch.empty(output.shape, pin_memory=True) for output in self.outputs]
+        self.fetched = {
+            name: torch.empty(value.shape, pin_memory=True) for name, value in self.outputs.items()
+        }
 
-    def run(self, views: Floats) -> list[Floats]:
+    def run(self, views: Floats) -> Outputs:
         self.staged.numpy()[: len(views)] = views
         self.views.copy_(self.staged, non_blocking=True)
         self.graph.replay()
-        for host, output in zip(self.fetched, self.outputs, strict=True):
-            host.copy_(output, non_blocking=True)
+        for name, host in self.fetched.items():
+            host.copy_(self.outputs[name], non_blocking=True)
         torch.cuda.current_stream().synchronize()
-        return [host.numpy()[: len(views)].copy() for host in self.fetched]
+        return {name: host.numpy()[: len(views)].copy() for name, host in self.fetched.items()}
 
 
-def load_cuda(folder: Path, spec: SegmenterSpec | ClassifierSpec, *, half: bool) -> Forward:
+def load_cuda(folder: Path, spec: NetworkSpec, *, half: bool) -> Forward:
+    """Loading, and each call of the result, raise `DeviceError` for any fault of the GPU."""
+    network = load_network(folder, spec)
+    if half:
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                layer.half()  # As the bundle stores them. Autocast would convert them in every replay.
     with _on_device():
-        network = load_network(folder, spec).cuda()
+        network.to("cuda", memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @cache
     def replay(power_of_two: int) -> Replay:
         return Replay(network, (2**power_of_two, 3, spec.size, spec.size), half=half)
 
-    def forward(views: Floats) -> tuple[Floats, Floats]:
+    def forward(views: Floats) -> Outputs:
         batches = (views[start : start + CUDA_BATCH] for start in range(0, len(views), CUDA_BATCH))
         with _on_device():
-            results = [replay((len(batch) - 1).bit_length()).run(batch) for batch in batches]
-        first, second = zip(*results, strict=True)
-        return np.concatenate(first), np.concatenate(second)
+            return joined([replay((len(batch) - 1).bit_length()).run(batch) for batch in batches])
 
     return forward

@@ -1,24 +1,132 @@
-"""A subprocess that turns one torch network into an OpenVINO graph: FOLDER SPEC_JSON GRAPH."""
+"""Makes a network's graph file from its torch definition.
+
+`python -m retigon_node.model.export FOLDER` adds the graph files to a bundle that has none.
+"""
 
 import sys
+import tempfile
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from pydantic import TypeAdapter
+from skimage import data
+from torch import Tensor, nn
 
-from retigon_node.model.bundle import ClassifierSpec, SegmenterSpec
+from retigon_node.images import Floats
+from retigon_node.model.blueprint import Blueprint
+from retigon_node.model.bundle import checksum, load_bundle
+from retigon_node.model.forward import NetworkSpec, graph_file
+from retigon_node.model.graph import load_graph
+from retigon_node.model.int8 import scales_for
 from retigon_node.model.networks import load_network
 from retigon_node.model.quiet_openvino import openvino
+from retigon_node.model.views import Square, cut, standardise
+
+SAMPLE_DISC = Square(225, 640, 360)
+NARROWEST_INT8 = 64
+"""Layers with fewer outputs are heads: cheap, and nothing after them averages their error away."""
+INT8_LOGIT_ERROR = 0.05
+"""Root mean square. Twice this moves a probability by at most 0.03."""
 
 
-def main(folder: str, spec_json: str, graph: str) -> None:
-    spec: SegmenterSpec | ClassifierSpec = TypeAdapter(SegmenterSpec | ClassifierSpec).validate_json(
-        spec_json
+class _Weightless(nn.Module):
+    """A network that takes its weights as inputs. Folding batch norm is left to the graph's compiler."""
+
+    def __init__(self, network: nn.Module, weights: list[str], outputs: list[str]) -> None:
+        super().__init__()
+        self.call = partial(torch.func.functional_call, network)
+        self.weights, self.outputs = weights, outputs
+
+    def forward(self, view: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        named = self.call(dict(zip(self.weights, weights, strict=True)), (view,))
+        return tuple(named[name] for name in self.outputs)
+
+
+def _graph(network: nn.Module, view: Tensor, outputs: list[str]) -> tuple[bytes, bytes]:
+    weights = {name: value for name, value in network.state_dict().items() if value.is_floating_point()}
+    inputs = (view, *weights.values())
+    program = torch.export.export(_Weightless(network, list(weights), outputs), inputs)
+    graph = openvino.convert_model(program, input=[tensor.shape for tensor in inputs])
+    for parameter, name in zip(graph.get_parameters(), ["view", *weights], strict=True):
+        parameter.set_friendly_name(name)
+    for output, name in zip(graph.outputs, outputs, strict=True):
+        output.set_names({name})
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "graph.xml")
+        openvino.save_model(graph, file, compress_to_fp16=False)
+        return file.read_bytes(), file.with_suffix(".bin").read_bytes()
+
+
+def _scales(network: nn.Module, views: Floats) -> dict[str, Floats]:
+    layers = {
+        name: layer
+        for name, layer in network.named_modules()
+        if isinstance(layer, nn.Linear) and layer.out_features >= NARROWEST_INT8
+    }
+    seen: dict[nn.Module, list[Tensor]] = {layer: [] for layer in layers.values()}
+
+    def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        tokens = inputs[0][0]
+        seen[layer].append(torch.stack([tokens.amin(0), tokens.amax(0), tokens.mean(0)]))
+
+    for layer in layers.values():
+        layer.register_forward_pre_hook(note)
+    for view in views:
+        network(torch.from_numpy(view[None]))
+    scales = {}
+    for name, layer in layers.items():
+        lowest, highest, mean = torch.stack(seen[layer], dim=1).numpy()
+        scales[f"{name}.weight"] = scales_for(
+            layer.weight.numpy(), lowest.min(0), highest.max(0), mean.mean(0)
+        )
+    return scales
+
+
+def _int8_error(blueprint: Blueprint, weights: Path, views: Floats) -> float:
+    exact, reduced = (
+        load_graph(blueprint, weights, threads=0, reduced=reduced)(views)["evidence"].mean(axis=1)
+        for reduced in (False, True)
     )
-    example = torch.zeros(1, 3, spec.size, spec.size)
-    program = torch.export.export(load_network(Path(folder), spec), (example,))
-    # Weights are float16 in the bundle, so storing them so loses nothing.
-    openvino.save_model(openvino.convert_model(program, input=[example.shape]), graph, compress_to_fp16=True)
+    return float(np.sqrt(np.square(exact - reduced).mean()))
+
+
+def make_blueprint(folder: Path, spec: NetworkSpec, views: Floats | None = None) -> Blueprint:
+    """For the trained network in `folder`.
+
+    `views` are stage 2's inputs for some dozens of training photographs. Three quarters of them fix the int8
+    scales, which are kept only if the rest then score as they do in float32.
+    """
+    network, weights = load_network(folder, spec), folder / spec.file
+    view = standardise(cut(data.retina(), SAMPLE_DISC, spec.size))[None]
+    view = view.astype(np.float16).astype(np.float32)  # As it will be stored.
+    answer = {name: output.numpy() for name, output in network(torch.from_numpy(view)).items()}
+    graph, constants = _graph(network, torch.from_numpy(view), list(answer))
+    exact = Blueprint(graph=graph, constants=constants, view=view, weights=checksum(weights), answer=answer)
+    if views is None:
+        return exact
+    for_scales, for_checking = np.split(views, [len(views) * 3 // 4])
+    reduced = replace(exact, scales=_scales(network, for_scales))
+    return reduced if _int8_error(reduced, weights, for_checking) <= INT8_LOGIT_ERROR else exact
+
+
+def write_graph(folder: Path, spec: NetworkSpec, views: Floats | None = None) -> None:
+    """Put the network's graph file beside its weights. `views` are as for `make_blueprint`."""
+    make_blueprint(folder, spec, views).write(folder / graph_file(spec))
+
+
+def main(folder: str, spec_json: str | None = None, out: str = "") -> None:
+    """Both graphs of a bundle; or, for a runtime that found none, one network's, to the file `out`."""
+    if spec_json:
+        spec: NetworkSpec = TypeAdapter(NetworkSpec).validate_json(spec_json)
+        make_blueprint(Path(folder), spec).write(Path(out))
+        return
+    bundle = load_bundle(Path(folder))
+    for spec in (bundle.manifest.segmenter, bundle.manifest.classifier):
+        if not (bundle.folder / graph_file(spec)).exists():
+            write_graph(bundle.folder, spec)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 
 from retigon_node.images import Floats, Pixels
 from retigon_node.model.bundle import SegmenterSpec
-from retigon_node.model.runtime import Forward
+from retigon_node.model.forward import Forward
 from retigon_node.model.views import Field, Square, cut, find_field, standardise
 
 SUBPIXELS = 3
@@ -94,17 +94,15 @@ def _strongest_region(logits: Floats, square: Square) -> Region | None:
 
 def locate(photos: Sequence[Pixels], segment: Forward, spec: SegmenterSpec) -> list[Located]:
     fields = [find_field(pixels) for pixels in photos]
-    masks, fundus = segment(np.stack([standardise(field.view(spec.size)) for field in fields]))
+    seen = segment(np.stack([standardise(field.view(spec.size)) for field in fields]))
     found = [
         Located(field, sigmoid(logit), _strongest_region(mask[0], field.square))
-        for field, mask, logit in zip(fields, masks, fundus, strict=True)
+        for field, mask, logit in zip(fields, seen["masks"], seen["fundus"], strict=True)
     ]
     squares = {index: first.glimpse.around(spec.span) for index, first in enumerate(found) if first.glimpse}
     if squares:
-        masks, _ = segment(
-            np.stack([standardise(cut(photos[i], at, spec.size)) for i, at in squares.items()])
-        )
-        for (index, square), (disc, cup) in zip(squares.items(), masks, strict=True):
+        seen = segment(np.stack([standardise(cut(photos[i], at, spec.size)) for i, at in squares.items()]))
+        for (index, square), (disc, cup) in zip(squares.items(), seen["masks"], strict=True):
             first = found[index]
             regions = (_strongest_region(logits, square) for logits in (disc, np.minimum(disc, cup)))
             found[index] = Located(first.field, first.fundus, first.glimpse, *regions)

@@ -23,9 +23,9 @@ class Segmenter(nn.Module):
             aux_params={"classes": 1, "dropout": 0.1},
         )
 
-    def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, views: Tensor) -> dict[str, Tensor]:
         masks, fundus = self.unet(views)
-        return masks, fundus[:, 0]
+        return {"masks": masks, "fundus": fundus[:, 0]}
 
 
 class Classifier(nn.Module):
@@ -41,9 +41,9 @@ class Classifier(nn.Module):
         self.head = nn.Linear(vit.embed_dim, 1)
         nn.init.zeros_(self.head.weight)
 
-    def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, views: Tensor) -> dict[str, Tensor]:
         patches = self.vit.forward_features(views)[:, self.vit.num_prefix_tokens :]
-        return self.head(patches)[..., 0], patches.mean(dim=1)
+        return {"evidence": self.head(patches)[..., 0], "features": patches.mean(dim=1)}
 
 
 def save_weights(weights: dict[str, Tensor], path: Path) -> None:

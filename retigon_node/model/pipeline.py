@@ -58,10 +58,10 @@ class Networks:
             for pixels, located, fault in zip(photos, found, faults, strict=True)
             if located.disc and not fault
         ]
-        outputs = self.classify(np.stack(crops)) if crops else ((), ())
-        if not all(np.isfinite(output).all() for output in outputs):
+        outputs = self.classify(np.stack(crops)) if crops else {}
+        if not all(np.isfinite(output).all() for output in outputs.values()):
             raise FloatingPointError("stage 2 returned values that are not numbers")
-        scores = map(Score, *outputs)
+        scores = map(Score, outputs.get("evidence", ()), outputs.get("features", ()))
         return [Reading(located, fault or next(scores)) for located, fault in zip(found, faults, strict=True)]
 
 

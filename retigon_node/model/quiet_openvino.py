@@ -2,9 +2,16 @@
 
 import sys
 
-# With its telemetry package unimportable, OpenVINO uses its own stub, which does nothing.
-sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+TELEMETRY = "openvino_telemetry"
 
-import openvino  # noqa: E402
+# With its telemetry package unimportable, OpenVINO binds its own stub, which does nothing.
+_the_hosts = sys.modules.get(TELEMETRY)
+sys.modules[TELEMETRY] = None  # type: ignore[assignment]
+try:
+    import openvino
+finally:
+    del sys.modules[TELEMETRY]
+    if _the_hosts:
+        sys.modules[TELEMETRY] = _the_hosts
 
 __all__ = ["openvino"]

@@ -111,7 +111,8 @@ class Stage2:
     def _forward(self, views: list[Floats], indices: NDArray[np.int64]) -> tuple[Tensor, Tensor, Tensor]:
         """Each view's logit, features and cross-entropy."""
         with autocast(self.device):
-            evidence, features = self.network(self._tensor(np.stack(views)))
+            outputs = self.network(self._tensor(np.stack(views)))
+        evidence, features = outputs["evidence"], outputs["features"]
         logits, smoothing = evidence.float().mean(dim=1), self.plan.label_smoothing
         targets = self._tensor(self.labels[indices] * (1 - smoothing) + smoothing / 2)
         return logits, features.float(), binary_cross_entropy_with_logits(logits, targets, reduction="none")
@@ -170,6 +171,11 @@ class Stage2:
             checkpoint=self.work / "classifier.checkpoint",
             state=self.state,
         )
+
+    def served_views(self, count: int) -> Floats:
+        """Training photographs, drawn as for training but cut as they are served."""
+        drawn = np.random.default_rng(self.seed).choice(len(self.labels), count, p=self.chances)
+        return np.stack([_served_view(self.patches.pixels[index], self.spec) for index in drawn])
 
     def save(self, path: Path, *, swad: bool) -> None:
         """The mean of the valley's segments or, without SWAD, the last step's weights."""

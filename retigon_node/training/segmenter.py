@@ -149,7 +149,7 @@ def train_segmenter(rows: Sequence[Row], recipe: Recipe, work: Path, out: Path, 
         parts = zip(*(examples.draw(rng) for _ in range(plan.batch)), strict=True)
         views, targets, known, fundus = (torch.from_numpy(np.stack(part)).to(device) for part in parts)
         with autocast(device):
-            masks, logits = network(views.contiguous(memory_format=torch.channels_last))
+            masks, logits = network(views.contiguous(memory_format=torch.channels_last)).values()
         refusal = binary_cross_entropy_with_logits(logits.float(), fundus)
         return _mask_loss(masks.float(), targets, known) + 0.3 * refusal
 

@@ -27,6 +27,7 @@ from retigon_node.model.bundle import (
     checksum,
     write_manifest,
 )
+from retigon_node.model.export import write_graph
 from retigon_node.model.pipeline import Networks
 from retigon_node.model.runtime import Runtime
 from retigon_node.training.classifier import Stage2
@@ -35,6 +36,7 @@ from retigon_node.training.recipe import Recipe
 from retigon_node.training.segmenter import train_segmenter
 
 FAMILIAR_PHOTOS = 1500
+INT8_PHOTOS = 128
 
 
 def _work_folder(out: Path, recipe: Recipe, rows: Sequence[Row]) -> Path:
@@ -81,11 +83,13 @@ def train(
         train_segmenter(
             [row for row in rows if row.split(recipe.seed) is Split.TRAIN], recipe, work, out, progress
         )
+    write_graph(out, segmenter)
 
     labelled = [row for row in rows if row.label is not None]
     stage_2 = Stage2(labelled, cut_patches(labelled, out, segmenter, runtime, work, progress), recipe, work)
     steps = stage_2.train(progress)
     stage_2.save(out / CLASSIFIER, swad=swad)
+    write_graph(out, recipe.classifier.network, stage_2.served_views(min(INT8_PHOTOS, len(labelled))))
 
     networks = Networks(out, segmenter, recipe.classifier.network, runtime)
     seen = [row for row in labelled if row.split(recipe.seed) is Split.TRAIN]

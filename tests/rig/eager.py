@@ -14,6 +14,7 @@ class Eager:
 
         @torch.inference_mode()
         def forward(views):
-            return [output.cpu().numpy() for output in network(torch.from_numpy(views).to(self.device))]
+            outputs = network(torch.from_numpy(views).to(self.device))
+            return {name: output.cpu().numpy() for name, output in outputs.items()}
 
         return forward

@@ -1,0 +1,51 @@
+"""Linear layers in int8. The scales are fixed beforehand, so a result never depends on other photographs."""
+
+from typing import Any
+
+import numpy as np
+
+from retigon_node.images import Floats
+from retigon_node.model.quiet_openvino import openvino
+
+LEVELS = 255
+LARGEST_WEIGHT = 63
+"""Seven bits. Without VNNI a processor adds pairs of products in 16 bits, which eight would overflow."""
+BALANCE = 0.7
+"""How far each input channel gets a step that suits its own range (1) rather than its weights (0)."""
+
+ops = openvino.opset13
+
+
+def scales_for(weights: Floats, lowest: Floats, highest: Floats, mean: Floats) -> Floats:
+    """Three rows, with a column for each input channel: the value of level 0, the step, and the mean.
+
+    A transformer's few huge channels would leave the others no levels if all had one step. Steps of their
+    own move that spread into the weights, so the two share it (SmoothQuant, arXiv:2211.10438).
+    """
+    span = np.maximum(highest - lowest, 1e-6)
+    strength = np.maximum(np.sqrt(np.square(weights).mean(axis=0)), 1e-8)
+    relative = span**BALANCE / strength ** (1 - BALANCE)
+    step = relative * (span / relative).max() / LEVELS
+    return np.stack([(lowest + highest - LEVELS * step) / 2, step, mean]).astype(np.float32)
+
+
+def linear(tokens: Any, weights: Floats, scales: Floats) -> Any:
+    """A graph's node for `tokens @ weights.T`, where `tokens` is an output of shape 1 × tokens × channels."""
+    low, step, mean = scales
+    levels = weights * step
+    unit = np.maximum(np.abs(levels).max(axis=1), 1e-12) / LARGEST_WEIGHT
+    levels /= unit[:, None]
+    np.rint(levels, out=levels)
+    # Exact for the mean input, so that rounding the weights adds no bias.
+    bias = np.einsum("oi,i->o", weights, mean) - unit * np.einsum("oi,i->o", levels, (mean - low) / step)
+
+    # As a 1 × 1 convolution: on AVX2, OpenVINO's int8 matrix product is no faster than its float32 one.
+    count = tokens.shape[1]
+    bounds = (low[None, None], (low + LEVELS * step)[None, None], np.float32(0), np.float32(LEVELS))
+    rounded = ops.fake_quantize(tokens, *bounds, LEVELS + 1)
+    planes = ops.transpose(ops.reshape(rounded, [1, 1, count, -1], False), [0, 3, 1, 2])
+    kernel = ops.convert(ops.constant(levels.astype(np.int8)[..., None, None]), "f32")
+    kernel = ops.multiply(kernel, unit[:, None, None, None])
+    product = ops.convolution(planes, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+    product = ops.add(product, bias[None, :, None, None])
+    return ops.reshape(ops.transpose(product, [0, 2, 3, 1]), [1, count, -1], False)
