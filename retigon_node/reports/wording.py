@@ -1,17 +1,21 @@
 """A result in words, the same wherever it is read. They are ASCII, to suit any character set."""
 
+import re
+
 from retigon_node.findings import Eye, Finding, Outcome
 from retigon_node.headers import Header
 from retigon_node.records import Decision, Result
-from retigon_node.text import SCOPE_NOTICE, one_line, person
+from retigon_node.text import SCOPE_NOTICE, person
 
 MYOPIA_NOTE = "The header shows high myopia, which makes the disc harder to judge."
 SCORE_NOTE = "The score ranks photographs. It is not this patient's chance of having glaucoma."
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+"""They break a line or turn its direction. Joiners and wide spaces are part of names, and stay."""
 
 
 def bounded(text: str, limit: int = 64) -> str:
     """Other people's text on one line, cut with an ellipsis to at most `limit` characters."""
-    return one_line(text if len(text) <= limit else f"{text[: limit - 3]}...")
+    return CONTROLS.sub(" ", text if len(text) <= limit else f"{text[: limit - 3]}...")
 
 
 def headline(result: Result) -> str:
