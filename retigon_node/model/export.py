@@ -28,8 +28,10 @@ from retigon_node.model.views import Square, cut, standardise
 SAMPLE_DISC = Square(225, 640, 360)
 NARROWEST_INT8 = 64
 """Layers with fewer outputs are heads: cheap, and nothing after them averages their error away."""
-INT8_LOGIT_ERROR = 0.05
-"""Root mean square. Twice this moves a probability by at most 0.03."""
+FIRST_BLOCK = "blocks.0."
+"""It stays in float32: in int8 it would cause more error than all the later blocks together."""
+INT8_LOGIT_ERROR = 0.04
+"""Root mean square. About 0.1 moves a probability near the threshold by 0.03."""
 
 
 class _Weightless(nn.Module):
@@ -64,13 +66,13 @@ def _scales(network: nn.Module, views: Floats) -> dict[str, Floats]:
     layers = {
         name: layer
         for name, layer in network.named_modules()
-        if isinstance(layer, nn.Linear) and layer.out_features >= NARROWEST_INT8
+        if isinstance(layer, nn.Linear) and layer.out_features >= NARROWEST_INT8 and FIRST_BLOCK not in name
     }
     seen: dict[nn.Module, list[Tensor]] = {layer: [] for layer in layers.values()}
 
     def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
         tokens = inputs[0][0]
-        seen[layer].append(torch.stack([tokens.amin(0), tokens.amax(0), tokens.mean(0)]))
+        seen[layer].append(torch.stack([tokens.amin(0), tokens.amax(0), tokens.mean(0), tokens.var(0)]))
 
     for layer in layers.values():
         layer.register_forward_pre_hook(note)
@@ -78,9 +80,9 @@ def _scales(network: nn.Module, views: Floats) -> dict[str, Floats]:
         network(torch.from_numpy(view[None]))
     scales = {}
     for name, layer in layers.items():
-        lowest, highest, mean = torch.stack(seen[layer], dim=1).numpy()
+        lowest, highest, mean, variance = torch.stack(seen[layer], dim=1).numpy()
         scales[f"{name}.weight"] = scales_for(
-            layer.weight.numpy(), lowest.min(0), highest.max(0), mean.mean(0)
+            layer.weight.numpy(), lowest.min(0), highest.max(0), mean.mean(0), variance.mean(0)
         )
     return scales
 

@@ -1,6 +1,6 @@
 """Linear layers in int8. The scales are fixed beforehand, so a result never depends on other photographs."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -8,24 +8,42 @@ from retigon_node.images import Floats
 from retigon_node.model.quiet_openvino import openvino
 
 LEVELS = 255
-LARGEST_WEIGHT = 63
-"""Seven bits. Without VNNI a processor adds pairs of products in 16 bits, which eight would overflow."""
-BALANCE = 0.7
-"""How far each input channel gets a step that suits its own range (1) rather than its weights (0)."""
+LARGEST_PAIR = 127
+"""Without VNNI, a processor adds the products of two neighbouring channels in 16 bits, and would overflow."""
+HEADROOM = 1.1
+BALANCES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 ops = openvino.opset13
 
 
-def scales_for(weights: Floats, lowest: Floats, highest: Floats, mean: Floats) -> Floats:
+def _unit(weights: Floats) -> Floats:
+    """For each output, the value of one level of its weights."""
+    first, second = weights[:, ::2], weights[:, 1::2]
+    largest = np.maximum(np.abs(first + second).max(axis=1), np.abs(weights).max(axis=1))
+    return cast(Floats, np.maximum(largest, 1e-12) / LARGEST_PAIR)
+
+
+def scales_for(weights: Floats, lowest: Floats, highest: Floats, mean: Floats, variance: Floats) -> Floats:
     """Three rows, with a column for each input channel: the value of level 0, the step, and the mean.
 
     A transformer's few huge channels would leave the others no levels if all had one step. Steps of their
-    own move that spread into the weights, so the two share it (SmoothQuant, arXiv:2211.10438).
+    own move that spread into the weights, so the two share it (SmoothQuant, arXiv:2211.10438), in the
+    balance that adds the least noise.
     """
-    span = np.maximum(highest - lowest, 1e-6)
+    # A channel that was quiet in the photographs seen may not be in the next.
+    span = HEADROOM * np.maximum(highest - lowest, np.median(highest - lowest))
     strength = np.maximum(np.sqrt(np.square(weights).mean(axis=0)), 1e-8)
-    relative = span**BALANCE / strength ** (1 - BALANCE)
-    step = relative * (span / relative).max() / LEVELS
+
+    def step_at(balance: float) -> Floats:
+        relative = span**balance / strength ** (1 - balance)
+        return cast(Floats, relative * (span / relative).max() / LEVELS)
+
+    def noise(step: Floats) -> float:
+        from_inputs = np.square(weights * step).sum()
+        from_weights = np.square(_unit(weights * step)).sum() * (variance / np.square(step)).sum()
+        return float(from_inputs + from_weights)
+
+    step = min(map(step_at, BALANCES), key=noise)
     return np.stack([(lowest + highest - LEVELS * step) / 2, step, mean]).astype(np.float32)
 
 
@@ -33,7 +51,7 @@ def linear(tokens: Any, weights: Floats, scales: Floats) -> Any:
     """A graph's node for `tokens @ weights.T`, where `tokens` is an output of shape 1 × tokens × channels."""
     low, step, mean = scales
     levels = weights * step
-    unit = np.maximum(np.abs(levels).max(axis=1), 1e-12) / LARGEST_WEIGHT
+    unit = _unit(levels)
     levels /= unit[:, None]
     np.rint(levels, out=levels)
     # Exact for the mean input, so that rounding the weights adds no bias.
