@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -13,9 +14,12 @@ from PIL import ExifTags, Image, ImageOps
 from retigon_node.errors import RetigonError, UndecodableError
 from retigon_node.findings import Finding, Outcome
 from retigon_node.headers import Header, is_dicom
-from retigon_node.images import WORKING_SIDE, Photo, count_pages, decode, open_image
+from retigon_node.images import WORKING_SIDE, Photo, count_pages, decode, exif_orientation, open_image
 from retigon_node.model.pipeline import Model
 from retigon_node.paths import read_file
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 DECODE_AHEAD = 4
 
@@ -29,28 +33,40 @@ class Subject:
     problem: str | None = None
 
 
-def dicom_subjects(
-    data: bytes, frames: Iterable[int] | None = None, side: int = WORKING_SIDE
-) -> Iterator[Subject]:
-    # pydicom takes a fifth of a second to import, which a folder of JPEG files need not pay.
-    from retigon_node.dicom.header import read_header
-    from retigon_node.dicom.parse import parse
-    from retigon_node.dicom.pixels import decode_frame
+class Frames:
+    """A DICOM object, parsed once for all its frames. Raises `UnreadableError` if it cannot be."""
 
-    dataset = parse(data)
-    header = read_header(dataset)
-    for index in range(header.frames) if frames is None else frames:
+    def __init__(self, source: "bytes | Dataset") -> None:
+        # pydicom takes a fifth of a second to import, which a folder of JPEG files need not pay.
+        from retigon_node.dicom.header import read_header
+        from retigon_node.dicom.parse import parse
+
+        self.dataset = parse(source) if isinstance(source, bytes) else source
+        self.header = read_header(self.dataset)
+
+    def subject(self, frame: int, side: int = WORKING_SIDE) -> Subject:
+        """Decode one frame, counted from 0, in a time that does not depend on how many there are."""
+        from retigon_node.dicom.pixels import decode_frame
+
+        if self.header.exclusion:
+            return Subject(None, self.header, self.header.exclusion)
         try:
-            yield Subject(
-                None if header.exclusion else decode_frame(dataset, index, side), header, header.exclusion
-            )
+            return Subject(decode_frame(self.dataset, frame, side), self.header)
         except UndecodableError as error:
-            yield Subject(None, header, str(error))
+            return Subject(None, self.header, str(error))
+
+
+def dicom_subjects(
+    data: "bytes | Dataset", frames: Iterable[int] | None = None, side: int = WORKING_SIDE
+) -> Iterator[Subject]:
+    source = Frames(data)
+    for frame in range(source.header.frames) if frames is None else frames:
+        yield source.subject(frame, side)
 
 
 def _upright(photo: Photo, image: Image.Image) -> Photo:
     """As a viewer shows it: cup height means nothing in a photograph lying on its side."""
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    orientation = exif_orientation(image)
     if orientation == 1:
         return photo
     turned = Image.fromarray(photo.pixels)

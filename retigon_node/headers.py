@@ -95,6 +95,12 @@ class Header:
     """A DICOM date and time, without its zone."""
     time_zone: str = ""
     """Of the source's dates and times, as +HHMM or -HHMM."""
+    character_set: str = ""
+    """The source's Specific Character Set."""
+    read_as: str = ""
+    """The character set that the site named for its sender, in which the text above was read."""
+    written: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """Fields that are not plain ASCII, each with the source's bytes in hexadecimal, for results to repeat."""
 
     @property
     def identity(self) -> Identity:
@@ -102,7 +108,9 @@ class Header:
 
     def filed_under(self, identity: Identity) -> "Header":
         """With the identity that a person has said is right."""
-        return replace(self, **vars(identity))
+        changed = {name for name, value in vars(identity).items() if value != getattr(self, name)}
+        written = tuple((name, value) for name, value in self.written if name not in changed)
+        return replace(self, written=written, **vars(identity))
 
     @property
     def reference(self) -> Reference:

@@ -1,14 +1,17 @@
 """Decodes image streams to RGB, at no more resolution than grading and the result picture use."""
 
 import io
+import struct
 from dataclasses import dataclass
 from typing import cast
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from retigon_node.errors import UndecodableError, UnreadableError
@@ -21,7 +24,12 @@ MAX_PIXELS = 80_000_000
 WORKING_SIDE = 768
 """The shorter side is never reduced below this."""
 
-Image.MAX_IMAGE_PIXELS = None  # check_size has the lower limit and the clearer message.
+FILE_FORMATS = {
+    b"\xff\xd8": JpegImageFile,
+    b"\x89P": PngImageFile,
+    b"II": TiffImageFile,
+    b"MM": TiffImageFile,
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,15 @@ class Photo:
     """Rows × columns × RGB."""
     scale: int = 1
     """Source pixels along the side of one of these."""
+    up: float | None = None
+    """Radians, clockwise on the screen, from the top of `pixels` to the patient's. None if not stated."""
+    mirrored: bool = False
+    """Whether a header says that `pixels` are a mirror image."""
+
+
+def undecodable(cause: str) -> UndecodableError:
+    """The cause reaches a clinical sentence, so it is never a library's message."""
+    return UndecodableError(f"the pixels cannot be decoded ({cause})")
 
 
 def check_size(columns: int, rows: int) -> None:
@@ -81,21 +98,34 @@ def decode(image: Image.Image, side: int = WORKING_SIDE) -> Photo:
     try:
         image.load()
     except (OSError, SyntaxError, ValueError) as error:
-        raise UndecodableError(f"the pixels cannot be decoded ({error})") from error
+        fault = "truncated" if "truncated" in str(error) else "damaged"
+        raise undecodable(f"the {image.format} stream is {fault}") from error
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     # When a stream ends early but has its end marker, libjpeg fills the rest with mid-grey and no error.
     if image.format == "JPEG" and (pixels[-1] == 128).all() and (pixels[0] != 128).any():
-        raise UndecodableError("the pixels cannot be decoded (the JPEG stream is truncated)")
+        raise undecodable("the JPEG stream is truncated")
     return working_photo(pixels, side, round(columns / image.width))
 
 
 def open_image(data: bytes) -> Image.Image:
+    """Read a file's header. Not by `Image.open`, whose size limit is a global of the whole process."""
+    if not (reader := FILE_FORMATS.get(data[:2])):
+        raise UnreadableError("not a DICOM, JPEG, PNG or TIFF file")
     try:
-        return Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF"))
-    except UnidentifiedImageError as error:
-        raise UnreadableError("not a DICOM, JPEG, PNG or TIFF file") from error
-    except OSError as error:
-        raise UnreadableError(f"the image's header is damaged ({error})") from error
+        return reader(io.BytesIO(data))
+    except SyntaxError as error:
+        raise UnreadableError("not a DICOM, JPEG, PNG or TIFF file, or its header is damaged") from error
+    except (OSError, ValueError) as error:
+        raise UnreadableError("the image's header is damaged") from error
+
+
+def exif_orientation(image: Image.Image) -> int:
+    """1 to 8; 1, upright, if the image does not say."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (OSError, SyntaxError, ValueError, struct.error):
+        return 1
+    return int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
 def count_pages(image: Image.Image) -> int:
@@ -103,7 +133,7 @@ def count_pages(image: Image.Image) -> int:
     try:
         pages = image.n_frames if isinstance(image, TiffImageFile) else 1
     except (OSError, SyntaxError, TypeError, ValueError) as error:
-        raise UnreadableError(f"the image's list of pages is damaged ({error})") from error
+        raise UnreadableError("the image's list of pages is damaged") from error
     check_frames(pages)
     return pages
 

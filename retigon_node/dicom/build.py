@@ -4,6 +4,7 @@ import uuid
 from functools import cache
 
 from pydicom import DataElement, Dataset
+from pydicom.config import IGNORE
 from pydicom.datadict import dictionary_VR
 from pydicom.encaps import encapsulate
 from pydicom.tag import BaseTag, Tag
@@ -13,16 +14,21 @@ from retigon_node.headers import Header
 
 
 def new_uid() -> UID:
-    return UID(f"2.25.{uuid.uuid4().int}")
+    return UID(f"2.25.{uuid.uuid4().int}", validation_mode=IGNORE)
 
 
 @cache
-def _definition(keyword: str) -> tuple[BaseTag, str]:
+def definition(keyword: str) -> tuple[BaseTag, str]:
+    """An attribute's tag and VR."""
     return Tag(keyword), dictionary_VR(keyword)
 
 
 def item(**attributes: object) -> Dataset:
-    elements = (DataElement(*_definition(keyword), value) for keyword, value in attributes.items())
+    """A data set, by keyword. Values are not validated: a source's invalid ones must be repeated exactly."""
+    elements = (
+        DataElement(*definition(keyword), value, validation_mode=IGNORE)
+        for keyword, value in attributes.items()
+    )
     return Dataset({element.tag: element for element in elements})
 
 

@@ -7,12 +7,14 @@ from retigon_node.dicom.parse import parse
 from retigon_node.errors import UnreadableError
 from retigon_node.paths import read_file, walk
 
+DIRECTORY_SCALE = 100
+
 
 def _listed(dicomdir: Path) -> Iterator[Path]:
     """Media are written in capitals and often mounted in lower case, so names match in either."""
     root = dicomdir.parent
     present = {str(path.relative_to(root)).upper(): path for path in walk([root])}
-    for record in parse(read_file(dicomdir)).get("DirectoryRecordSequence", ()):
+    for record in parse(read_file(dicomdir), DIRECTORY_SCALE).get("DirectoryRecordSequence", ()):
         if parts := record.get("ReferencedFileID"):
             name = parts if isinstance(parts, str) else "/".join(parts)
             if ".." in Path(name).parts or Path(name).is_absolute():

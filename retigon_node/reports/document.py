@@ -1,15 +1,20 @@
 """What every object that the node makes has in common: whose it is, who made it, and its encoding."""
 
-import io
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
+from typing import Any
 
-from pydicom import Dataset, FileMetaDataset, dcmwrite
-from pydicom.uid import UID
+from pydicom import Dataset
 
 from retigon_node import __version__
 from retigon_node.dicom.build import coded, item, new_uid, pointer
+from retigon_node.dicom.encode import Attributes, attributes_of, file_start
+from retigon_node.dicom.identity import Source
 from retigon_node.headers import MANUFACTURER, Header, Reference
+from retigon_node.reports import codes
+from retigon_node.reports.content import concept
+
+DOCUMENT_MODALITIES = ("SR", "KO")
 
 
 @dataclass(frozen=True)
@@ -32,38 +37,48 @@ def study_pointer(to: Reference, **more: object) -> Dataset:
     return item(StudyInstanceUID=to.study_uid, ReferencedSeriesSequence=[series])
 
 
-def replaced(predecessor: Reference | Header, in_study: Reference | None = None) -> Dataset:
+def replaced(predecessor: Reference) -> Dataset:
     """An item of the Predecessor Documents Sequence."""
-    if isinstance(predecessor, Header):
-        assert in_study
-        predecessor = replace(in_study, study_uid=in_study.study_uid or predecessor.study_uid)
-    purpose = coded("121360", "DCM", "Replaced report")
-    return study_pointer(predecessor, PurposeOfReferenceCodeSequence=[purpose])
+    return study_pointer(predecessor, PurposeOfReferenceCodeSequence=[coded(*codes.REPLACED)])
 
 
-def _accession(header: Header) -> dict[str, object]:
-    issuer = [item(LocalNamespaceEntityID=header.accession_issuer)]
-    named = {"IssuerOfAccessionNumberSequence": issuer} if header.accession_issuer else {}
-    return {"AccessionNumber": header.accession_number, **named}
+def _accession(source: Source) -> dict[str, Any]:
+    accession: dict[str, Any] = {"AccessionNumber": source["accession_number"]}
+    if issuer := source["accession_issuer"]:
+        accession["IssuerOfAccessionNumberSequence"] = [{"LocalNamespaceEntityID": issuer}]
+    return accession
 
 
-def request(header: Header) -> list[Dataset]:
-    """The Referenced Request Sequence: the order that a report answers, if the source names one."""
-    if not (
-        header.accession_number or header.placer_order or header.filler_order or header.requested_procedure_id
-    ):
-        return []
-    order = item(
-        StudyInstanceUID=header.study_uid,
-        ReferencedStudySequence=[],
-        PlacerOrderNumberImagingServiceRequest=header.placer_order,
-        FillerOrderNumberImagingServiceRequest=header.filler_order,
-        RequestedProcedureID=header.requested_procedure_id,
-        RequestedProcedureDescription="",
-        RequestedProcedureCodeSequence=[],
-        **_accession(header),
-    )
-    return [order]
+def _study(source: Source) -> Attributes:
+    """With `Source.patient`, an allow-list: anything else in a source's header stays there."""
+    study = {
+        "StudyInstanceUID": source["study_uid"],
+        "StudyDate": source["study_date"],
+        "StudyTime": source["study_time"],
+        "StudyID": source["study_id"],
+        "StudyDescription": source["study_description"],
+        "ReferringPhysicianName": source["referring_physician"],
+        **_accession(source),
+    }
+    return study | {"AdmissionID": source["visit_number"]} if source["visit_number"] else study
+
+
+def _request(source: Source) -> Attributes:
+    """The order that a report answers, if the source names one."""
+    numbers = {
+        "PlacerOrderNumberImagingServiceRequest": source["placer_order"],
+        "FillerOrderNumberImagingServiceRequest": source["filler_order"],
+        "RequestedProcedureID": source["requested_procedure_id"],
+        **_accession(source),
+    }
+    order = {
+        "StudyInstanceUID": source["study_uid"],
+        "ReferencedStudySequence": [],
+        "RequestedProcedureDescription": "",
+        "RequestedProcedureCodeSequence": [],
+        **numbers,
+    }
+    return {"ReferencedRequestSequence": [order]} if any(numbers.values()) else {}
 
 
 def _now(header: Header) -> datetime:
@@ -73,68 +88,50 @@ def _now(header: Header) -> datetime:
     return datetime.now(timezone(timedelta(hours=int(zone[:3]), minutes=int(zone[0] + zone[3:]))))
 
 
-def patient_and_study(header: Header) -> Dataset:
-    """An allow-list: anything else in a source's header stays there."""
-    dataset = item(
-        SpecificCharacterSet="ISO_IR 192",
-        PatientID=header.patient_id,
-        IssuerOfPatientID=header.issuer,
-        PatientName=header.patient_name,
-        PatientBirthDate=header.birth_date,
-        PatientSex=header.sex,
-        StudyInstanceUID=header.study_uid,
-        StudyDate=header.study_date,
-        StudyTime=header.study_time,
-        StudyID=header.study_id,
-        StudyDescription=header.study_description,
-        ReferringPhysicianName=header.referring_physician,
-        **_accession(header),
-    )
-    if header.visit_number:
-        dataset.AdmissionID = header.visit_number
-    if header.universal_issuer:
-        dataset.IssuerOfPatientIDQualifiersSequence = [
-            item(
-                UniversalEntityID=header.universal_issuer, UniversalEntityIDType=header.universal_issuer_type
-            )
-        ]
-    return dataset
-
-
-def finish(dataset: Dataset, header: Header, site: Site, transfer_syntax: UID) -> Document:
-    """Name and encode the object. Each has its own series, as viewers show one SR per series."""
-    now = _now(header)
+def _making(now: datetime, institution: str) -> Attributes:
+    day, time, zone = f"{now:%Y%m%d %H%M%S.%f %z}".split()
     equipment = {
         "Manufacturer": MANUFACTURER,
         "ManufacturerModelName": MANUFACTURER,
         "SoftwareVersions": __version__,
-        "InstitutionName": site.institution,
+        "InstitutionName": institution,
     }
-    contribution = item(
-        PurposeOfReferenceCodeSequence=[coded("109102", "DCM", "Processing Equipment")],
-        ContributionDateTime=f"{now:%Y%m%d%H%M%S%z}",
+    contribution = {
+        "PurposeOfReferenceCodeSequence": concept("PurposeOfReferenceCodeSequence", codes.PROCESSING),
+        "ContributionDateTime": f"{day}{time}{zone}",
         **equipment,
-    )
-    dataset.update(patient_and_study(header))
-    dataset.update(
-        item(
-            SOPInstanceUID=new_uid(),
-            SeriesInstanceUID=new_uid(),
-            InstanceNumber=1,
-            TimezoneOffsetFromUTC=f"{now:%z}",
-            ContributingEquipmentSequence=[contribution],
-            **equipment,
-        )
-    )
-    for moment in ("InstanceCreation", "Series", "Content"):
-        dataset.update(item(**{f"{moment}Date": f"{now:%Y%m%d}", f"{moment}Time": f"{now:%H%M%S.%f}"}))
-    dataset.file_meta = FileMetaDataset(item(TransferSyntaxUID=transfer_syntax))
-    encoded = io.BytesIO()
-    dcmwrite(encoded, dataset, enforce_file_format=True)
+    }
+    return {
+        **dict.fromkeys(("InstanceCreationDate", "SeriesDate", "ContentDate"), day),
+        **dict.fromkeys(("InstanceCreationTime", "SeriesTime", "ContentTime"), time),
+        "TimezoneOffsetFromUTC": zone,
+        "ContributingEquipmentSequence": [contribution],
+        **equipment,
+    }
+
+
+def finish(content: Dataset | Attributes, header: Header, site: Site, transfer_syntax: str) -> Document:
+    """File the object with its source, and encode it. It gets a series of its own: viewers show one SR each.
+
+    `transfer_syntax` is Explicit VR Little Endian, or that of the encapsulated pixels.
+    """
+    own = attributes_of(content) if isinstance(content, Dataset) else content
+    source = Source(header)
     reference = Reference(
-        sop_class_uid=dataset.SOPClassUID,
-        sop_instance_uid=dataset.SOPInstanceUID,
-        series_uid=dataset.SeriesInstanceUID,
+        sop_class_uid=own["SOPClassUID"],
+        sop_instance_uid=new_uid(),
+        series_uid=new_uid(),
         study_uid=header.study_uid,
     )
-    return Document(reference, transfer_syntax, encoded.getvalue())
+    attributes = {
+        **own,
+        **source.patient(),
+        **_study(source),
+        **(_request(source) if own["Modality"] in DOCUMENT_MODALITIES else {}),
+        **_making(_now(header), site.institution if source.can_write(site.institution) else ""),
+        "SOPInstanceUID": reference.sop_instance_uid,
+        "SeriesInstanceUID": reference.series_uid,
+        "InstanceNumber": 1,
+    }
+    start = file_start(reference.sop_class_uid, reference.sop_instance_uid, transfer_syntax)
+    return Document(reference, transfer_syntax, start + source.encode(attributes))

@@ -6,7 +6,8 @@ from pydicom import uid
 
 from retigon_node.dicom.build import coded, item, pointer
 from retigon_node.headers import Header, Reference
-from retigon_node.reports.document import Document, Site, finish, request, study_pointer
+from retigon_node.reports import codes
+from retigon_node.reports.document import Document, Site, finish, study_pointer
 
 PICTURE_CLASS = uid.SecondaryCaptureImageStorage
 
@@ -29,11 +30,9 @@ def rejection_note(header: Header, rejected: Sequence[Reference], site: Site) ->
         ReferencedPerformedProcedureStepSequence=[],
         CurrentRequestedProcedureEvidenceSequence=[study_pointer(one) for one in rejected],
         ValueType="CONTAINER",
-        ConceptNameCodeSequence=[coded("113037", "DCM", "Rejected for Patient Safety Reasons")],
+        ConceptNameCodeSequence=[coded(*codes.REJECTED)],
         ContinuityOfContent="SEPARATE",
         ContentTemplateSequence=[item(MappingResource="DCMR", TemplateIdentifier="2010")],
         ContentSequence=content,
     )
-    if order := request(header):
-        note.ReferencedRequestSequence = order
     return finish(note, header, site, uid.ExplicitVRLittleEndian)

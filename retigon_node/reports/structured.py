@@ -1,112 +1,134 @@
-"""A result as a Structured Report.
+"""A result as a Structured Report that follows TID 1500."""
 
-highdicom takes longer to build a tree than the networks take to grade, so each layout is built and encoded
-once. A report then encodes only its own values, and passes the rest on as bytes.
-"""
-
-import io
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import datetime
-from functools import lru_cache
 
-from pydicom import DataElement, Dataset, uid
-from pydicom.filebase import DicomBytesIO
-from pydicom.filereader import read_dataset
-from pydicom.filewriter import write_data_element
+from pydicom import uid
 
-from retigon_node.dicom.build import item, new_uid, source_pointer
-from retigon_node.findings import Outline
-from retigon_node.headers import Header, Reference
-from retigon_node.records import Kind, Result
-from retigon_node.reports import codes
-from retigon_node.reports.document import Document, Site, finish, replaced, request, study_pointer
-from retigon_node.reports.layout import Layout, lay_out
-from retigon_node.reports.wording import sentence, series_description
+from retigon_node.dicom.build import new_uid, source_pointer
+from retigon_node.dicom.encode import Attributes, attributes_of
+from retigon_node.findings import Outcome, Outline
+from retigon_node.headers import MANUFACTURER, Header, Reference
+from retigon_node.records import Decision, Kind, Result
+from retigon_node.reports import codes, content
+from retigon_node.reports.codes import Code
+from retigon_node.reports.content import ACQUISITION, MODIFIES, OBSERVATION, Item
+from retigon_node.reports.document import Document, Site, finish, replaced, study_pointer
+from retigon_node.reports.wording import headline, sentence, series_description
+from retigon_node.text import RESEARCH_NOTICE
 
-CONTENT = 0x0040A730
-CONTENT_HEADER, ITEM = b"\x40\x00\x30\xa7SQ\0\0", b"\xfe\xff\x00\xe0"
-FIELDS = {name.value: field for field, (name, _) in codes.MEASUREMENTS.items()}
-
-
-@dataclass(frozen=True)
-class Values:
-    result: Result
-    header: Header
-    source: Dataset
-    outlines: list[Outline]
+CLASSES = {
+    Kind.SR: uid.ComprehensiveSRStorage,
+    Kind.ENHANCED_SR: uid.EnhancedSRStorage,
+    Kind.SR_3D: uid.Comprehensive3DSRStorage,
+}
 
 
-Filler = Callable[[Values], dict[str, object]]
+def _observer(decision: Decision | None, site: Site) -> list[Item]:
+    if decision:
+        return [
+            content.code(codes.OBSERVER_TYPE, codes.PERSON, OBSERVATION),
+            content.person(codes.PERSON_NAME, decision.signer),
+            content.text(codes.ORGANIZATION, site.institution, OBSERVATION),
+        ]
+    return [
+        content.code(codes.OBSERVER_TYPE, codes.DEVICE, OBSERVATION),
+        content.uid(codes.DEVICE_UID, site.device_uid),
+        content.text(codes.DEVICE_NAME, MANUFACTURER, OBSERVATION),
+    ]
 
 
-def _encode(element: DataElement) -> bytes:
-    stream = DicomBytesIO()
-    stream.is_implicit_VR, stream.is_little_endian = False, True
-    write_data_element(stream, element, ["ISO_IR 192"])
-    return stream.getvalue()
+def _library(header: Header, source: Item) -> Item:
+    described = [
+        content.code(codes.MODALITY, codes.PHOTOGRAPHY, ACQUISITION),
+        content.number(codes.ROWS, header.rows, codes.PIXELS, ACQUISITION),
+        content.number(codes.COLUMNS, header.columns, codes.PIXELS, ACQUISITION),
+    ]
+    group = content.container(codes.LIBRARY_GROUP, [content.image(codes.SOURCE, source, children=described)])
+    return content.container(codes.LIBRARY, [group])
 
 
-def _with_length(header: bytes, value: bytes) -> bytes:
-    """A sequence or an item (PS3.5 7.5)."""
-    return header + len(value).to_bytes(4, "little") + value
+def _measurements(result: Result) -> list[Item]:
+    """A clinician's report leaves the model's numbers to the one that it replaces."""
+    if result.decision or not (finding := result.finding):
+        return []
+    values = ((name, getattr(finding, field), unit) for field, (name, unit) in codes.MEASUREMENTS.items())
+    return [
+        content.text(codes.ALGORITHM_NAME, MANUFACTURER, MODIFIES),
+        content.text(codes.ALGORITHM_VERSION, finding.model, MODIFIES),
+        *(content.number(name, value, unit) for name, value, unit in values if value is not None),
+    ]
 
 
-@dataclass(frozen=True)
-class Node:
-    """A content item: its encoded elements, the way to fill it in, and its children if any needs filling."""
-
-    elements: dict[int, bytes]
-    filler: Filler | None
-    children: tuple["Node", ...]
-
-    def fill(self, values: Values) -> bytes:
-        elements = self.elements.copy()
-        if self.filler:
-            elements |= {int(element.tag): _encode(element) for element in item(**self.filler(values))}
-        if self.children:
-            items = b"".join(_with_length(ITEM, child.fill(values)) for child in self.children)
-            elements[CONTENT] = _with_length(CONTENT_HEADER, items)
-        return b"".join(elements[tag] for tag in sorted(elements))
-
-
-def _filler(content: Dataset) -> Filler | None:
-    name = content.ConceptNameCodeSequence[0].CodeValue if "ConceptNameCodeSequence" in content else None
-    if content.ValueType == "NUM" and name in FIELDS:
-        units = content.MeasuredValueSequence[0].MeasurementUnitsCodeSequence
-
-        def number(values: Values) -> dict[str, object]:
-            value = str(getattr(values.result.finding, FIELDS[name]))
-            return {"MeasuredValueSequence": [item(NumericValue=value, MeasurementUnitsCodeSequence=units)]}
-
-        return number
-    if content.ValueType == "IMAGE":
-        return lambda values: {"ReferencedSOPSequence": [values.source]}
-    if content.ValueType == "SCOORD":
-        return lambda values: {"GraphicData": _closed(values.outlines.pop(0))}
-    if name == codes.TRACKING_UID.value:
-        return lambda _: {"UID": new_uid()}
-    if name == codes.SUMMARY.value:
-        return lambda values: {"TextValue": sentence(values.result, values.header)}
-    if name == codes.OTHER_FINDING.value:
-        return lambda values: {"TextValue": values.result.decision and values.result.decision.other_finding}
-    return None
+def _evaluations(result: Result, header: Header) -> list[Item]:
+    outcome, decision = result.outcome, result.decision
+    said = [(codes.OUTCOME, Code(codes.OUTCOME_VALUES[outcome], codes.PRIVATE, headline(result)))]
+    if outcome:
+        said.append((codes.GLAUCOMA, codes.VERDICTS.get(outcome, codes.UNDETERMINED)))
+    # A signature is for an eye, and certifies only what the reviewer said: not that this photograph is good.
+    if outcome is Outcome.UNGRADABLE:
+        said.append((codes.QUALITY, codes.UNUSABLE))
+    elif outcome and not decision:
+        said.append((codes.QUALITY, codes.USABLE))
+    if outcome and not decision:
+        said.append((codes.HIGH_MYOPIA, codes.MYOPIA_STATES[header.high_myopia]))
+    if decision and decision.urgent:
+        said.append((codes.URGENT, codes.YES))
+    return [content.code(name, value) for name, value in said]
 
 
-def _closed(outline: Outline) -> list[float]:
-    return [coordinate for point in (*outline, outline[0]) for coordinate in point]
+def _group(structure: Code, header: Header, said: list[Item], outline: Outline, source: Item) -> Item:
+    """TID 1410 around an outline; without one, TID 1501."""
+    side = codes.SIDES.get(header.eye)
+    laterality = (content.code(codes.LATERALITY, side, MODIFIES),) if side else ()
+    items = [
+        content.text(codes.TRACKING_NAME, f"{structure.meaning}, {header.eye.label.lower()}", OBSERVATION),
+        content.uid(codes.TRACKING_UID, new_uid()),
+        content.code(codes.FINDING, structure),
+        content.code(codes.FINDING_SITE, codes.EYE, MODIFIES, laterality),
+        *said,
+    ]
+    if not outline:
+        return content.container(codes.GROUP, [*items, content.image(codes.MEASURED_IMAGE, source)], "1501")
+    region = content.polygon(codes.REGION, outline, content.image(codes.SOURCE, source, "SELECTED FROM"))
+    return content.container(codes.GROUP, [*items, region], "1410")
 
 
-def _node(built: Dataset) -> Node:
-    children = tuple(map(_node, built.get("ContentSequence", ())))
-    needed = any(child.filler or child.children for child in children)
-    elements = {int(e.tag): _encode(e) for e in built if not (needed and e.tag == CONTENT)}
-    return Node(elements, _filler(built), children if needed else ())
+def _tree(result: Result, header: Header, frame: int, site: Site) -> Attributes:
+    source, decision = attributes_of(source_pointer(header, frame)), result.decision
+    disc = result.finding.disc if result.finding and not decision else None
+    said = [*_measurements(result), *_evaluations(result, header)]
+    groups = [_group(codes.DISC, header, said, disc.outline if disc else (), source)]
+    if disc and disc.outline and disc.cup_outline:
+        groups.append(_group(codes.CUP, header, [], disc.cup_outline, source))
+    words = [
+        content.text(codes.SUMMARY, sentence(result, header)),
+        content.text(codes.NOTICE, RESEARCH_NOTICE),
+    ]
+    if decision and decision.other_finding:
+        words.append(content.text(codes.OTHER_FINDING, decision.other_finding))
+    sections = [
+        content.code(codes.LANGUAGE, codes.ENGLISH, MODIFIES),
+        *_observer(decision, site),
+        content.code(codes.PROCEDURE_REPORTED, codes.PROCEDURE, MODIFIES),
+        _library(header, source),
+        content.container(codes.IMAGING_MEASUREMENTS, groups),
+        content.container(codes.EVALUATIONS, words),
+    ]
+    return content.container(codes.TITLE, sections, "1500", relationship="")
 
 
-@lru_cache(maxsize=64)
-def _template(layout: Layout) -> Node:
-    return _node(lay_out(layout))
+def _verification(decision: Decision | None, site: Site) -> Attributes:
+    """A withdrawal is an administrator's act or the node's, not a reading, so nobody verifies it."""
+    if not decision or not decision.verdict:
+        return {"VerificationFlag": "UNVERIFIED"}
+    observer = {
+        "VerifyingObserverName": decision.signer,
+        "VerifyingObserverIdentificationCodeSequence": [],
+        "VerifyingOrganization": site.institution,
+        "VerificationDateTime": f"{datetime.fromtimestamp(decision.signed_at).astimezone():%Y%m%d%H%M%S%z}",
+    }
+    return {"VerificationFlag": "VERIFIED", "VerifyingObserverSequence": [observer]}
 
 
 def structured_report(
@@ -117,38 +139,25 @@ def structured_report(
     site: Site,
     predecessors: Sequence[Reference] | Reference | None,
 ) -> Document:
-    """A clinician's report leaves the model's numbers to the one that it replaces."""
+    """The report on one frame, counted from 0, naming every earlier report that it replaces."""
     if not isinstance(predecessors, Sequence):
         predecessors = [predecessors] if predecessors else []
-    finding, decision = None if result.decision else result.finding, result.decision
-    disc = finding.disc if finding else None
-    outlines = [outline for outline in (disc.outline, disc.cup_outline) if outline] if disc else []
-    layout = Layout(
-        kind=kind,
-        site=site,
-        source_class=header.sop_class_uid,
-        rows=header.rows,
-        columns=header.columns,
-        eye=header.eye,
-        high_myopia=header.high_myopia,
-        outcome=result.outcome,
-        headline=result.headline,
-        model=finding.model if finding else None,
-        signer=decision.signer if decision else None,
-        urgent=bool(decision and decision.urgent),
-        other_finding=bool(decision and decision.other_finding),
-        measurements=tuple(name for name in codes.MEASUREMENTS if getattr(finding, name, None) is not None),
-        outlines=len(outlines),
-    )
-    encoded = _template(layout).fill(Values(result, header, source_pointer(header, frame), outlines))
-    report = read_dataset(io.BytesIO(encoded), is_implicit_VR=False, is_little_endian=True)
-    report.SeriesDescription = series_description("report", result, header)
-    report.CurrentRequestedProcedureEvidenceSequence = [study_pointer(header.reference)]
+    report = {
+        "SOPClassUID": CLASSES[kind],
+        "Modality": "SR",
+        "SeriesNumber": 9001,
+        "SeriesDescription": series_description("report", result, header),
+        "CodingSchemeIdentificationSequence": [
+            {"CodingSchemeDesignator": codes.PRIVATE, "CodingSchemeName": MANUFACTURER}
+        ],
+        "ReferencedPerformedProcedureStepSequence": [],
+        "PerformedProcedureCodeSequence": [],
+        "CurrentRequestedProcedureEvidenceSequence": [study_pointer(header.reference)],
+        "CompletionFlag": "COMPLETE",
+        "PreliminaryFlag": "FINAL" if result.decision or not result.outcome else "PRELIMINARY",
+        **_verification(result.decision, site),
+        **_tree(result, header, frame, site),
+    }
     if predecessors:
-        report.PredecessorDocumentsSequence = [replaced(header, earlier) for earlier in predecessors]
-    if order := request(header):
-        report.ReferencedRequestSequence = order
-    if decision and decision.verdict:
-        signed_at = datetime.fromtimestamp(decision.signed_at).astimezone()
-        report.VerifyingObserverSequence[0].VerificationDateTime = f"{signed_at:%Y%m%d%H%M%S%z}"
+        report["PredecessorDocumentsSequence"] = [replaced(earlier) for earlier in predecessors]
     return finish(report, header, site, uid.ExplicitVRLittleEndian)

@@ -1,7 +1,9 @@
 """The kinds of value that the sections share."""
 
+import codecs
 import ipaddress
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -34,10 +36,25 @@ def _host(host: str) -> str:
     return host
 
 
+def _character_set(name: str) -> str:
+    from pydicom.charset import python_encoding  # Too slow an import for the sites that name none.
+
+    terms = [term.strip().upper() for term in name.split("\\")]
+    if any(terms) and all(term in python_encoding for term in terms):
+        return "\\".join(terms)
+    with suppress(LookupError, ValueError):
+        if b"Name^1".decode(name) == "Name^1":
+            return codecs.lookup(name).name
+    raise ValueError(
+        'a character set is a DICOM term or a code page, such as "ISO_IR 144", "GBK" or "cp1251"'
+    )
+
+
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
+CharacterSet = Annotated[str, AfterValidator(_character_set)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 

@@ -2,12 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import (
-    Field,
-    SecretStr,
-)
+from pydantic import Field, SecretStr
 
-from retigon_node.settings.fields import AeTitle, Host, Port, Section, ServerTls
+from retigon_node.settings.fields import AeTitle, CharacterSet, Host, Port, Section, ServerTls
 
 
 class Listener(Section):
@@ -21,4 +18,5 @@ class Sender(Section):
     ae_title: AeTitle
     host: Host
     worklist: bool = False
+    character_set: CharacterSet | None = None
     token: Annotated[SecretStr, Field(min_length=16)] | None = None
