@@ -46,6 +46,37 @@ class Eye(StrEnum):
     def label(self) -> str:
         return {Eye.RIGHT: "Right eye", Eye.LEFT: "Left eye", Eye.UNKNOWN: "Eye unknown"}[self]
 
+    @property
+    def opposite(self) -> "Eye":
+        return {Eye.RIGHT: Eye.LEFT, Eye.LEFT: Eye.RIGHT}.get(self, self)
+
+
+class OperatingPoint(StrEnum):
+    """Where between missed glaucoma and false referrals a site wants the thresholds."""
+
+    SENSITIVE = "sensitive"
+    BALANCED = "balanced"
+    SPECIFIC = "specific"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    digits: int
+    public: bool = True
+    """Whether the JSON form has it."""
+
+    def rounded(self, value: float) -> float:
+        return round(value, self.digits)
+
+
+MEASUREMENTS = {
+    "probability": Measurement(4),
+    "uncertainty": Measurement(4),
+    "vcdr": Measurement(2),
+    "unfamiliarity": Measurement(3, public=False),
+}
+"""The numbers that a `Finding` gives of a scored photograph, by the names of its fields."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Disc:
@@ -96,9 +127,7 @@ class Finding:
         disc = self.disc and {name: round(getattr(self.disc, name)) for name in ("x", "y", "diameter")}
         return {
             "outcome": self.outcome.value,
-            "probability": self.probability,
-            "uncertainty": self.uncertainty,
-            "vcdr": self.vcdr,
+            **{name: getattr(self, name) for name, measurement in MEASUREMENTS.items() if measurement.public},
             "disc": disc,
             "eye_seen": self.eye_seen and self.eye_seen.value,
             "reason": self.reason,

@@ -100,9 +100,9 @@ def test_each_runtime_agrees_with_plain_torch_in_any_batch(device):
 
 def disc_view(model, angle):
     photo, spec = decode(EYE.rotate(angle)), model.manifest.classifier
-    [reading] = model.networks.read([photo.pixels])
+    [reading] = model.networks.read([photo])
     view = classifier_input(cut(photo.pixels, reading.located.disc.around(spec.span), spec.detail), spec)
-    return view, np.array(model.judge(reading, photo.scale).saliency.heat)
+    return view, np.abs(model.judge(reading, photo.scale).saliency.evidence)
 
 
 def test_hiding_the_hottest_patches_moves_the_score_more_than_hiding_random_ones(model):

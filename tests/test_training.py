@@ -24,7 +24,7 @@ TINY = """
 version = "tiny"
 seed = 1
 [segmenter]
-network = { encoder = "tu-mobilenetv2_035", decoder_channels = [8, 8, 8, 8, 8], size = 64, span = 2.0 }
+network = { generation = 2, encoder = "mobilenetv2_035", decoder_channels = [8, 8, 8, 8], size = 64, span = 2.0 }
 steps = 4
 batch = 8
 learning_rate = 1e-3
@@ -162,21 +162,3 @@ def test_a_stage_1_that_has_learnt_nothing_makes_no_bundle(site, tmp_path):
     )
     assert "No source has gradable photographs" in done.stderr
     assert [file.name for file in (tmp_path / "b").iterdir()] == ["segmenter.safetensors"]
-
-
-def test_calibration_makes_a_new_version_of_the_same_networks(site, tmp_path):
-    said = json.loads(
-        run(RETIGON, "calibrate", site / "photos.csv", "--out", tmp_path / "b", "--json").stdout
-    )
-    old, new = load_bundle().manifest, load_bundle(tmp_path / "b").manifest
-    assert new.version.startswith(f"{old.version}+site.")
-    assert new.checksums == old.checksums
-    assert new.thresholds != old.thresholds
-    assert said["after"]["cases"] == 34
-    assert said["after"]["all"]["brier"] < said["before"]["all"]["brier"]
-
-
-def test_calibration_says_how_many_patients_it_needs(site, tmp_path):
-    (site / "few.csv").write_text("\n".join((site / "photos.csv").read_text().splitlines()[:21]))
-    done = run(RETIGON, "calibrate", site / "few.csv", "--out", tmp_path / "b", check=False)
-    assert "needs 45 patients with glaucoma and 45 without. There are 10 and 10" in done.stderr

@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from retigon_node.errors import BundleError
+from retigon_node.findings import OperatingPoint
 from retigon_node.shipped import shipped
 
 DEFAULT_BUNDLE = shipped("models/default")
@@ -16,6 +17,8 @@ SEGMENTER = "segmenter.safetensors"
 CLASSIFIER = "classifier.safetensors"
 FAMILIARITY = "familiarity.safetensors"
 FILES = (SEGMENTER, CLASSIFIER, FAMILIARITY)
+GRAPHS = ("segmenter.graph.npz", "classifier.graph.npz")
+"""From format 2 on."""
 
 Version = Annotated[str, Field(pattern=r"^[A-Za-z0-9._+-]{1,48}$")]
 
@@ -26,6 +29,8 @@ class Spec(BaseModel):
 
 class SegmenterSpec(Spec):
     file: ClassVar[str] = SEGMENTER
+    generation: Literal[1, 2] = 1
+    """The first only outlines disc and cup. The second has the outputs of `model.outputs`."""
     encoder: str
     decoder_channels: tuple[int, ...]
     size: int = Field(gt=0, multiple_of=32)
@@ -55,6 +60,18 @@ class Thresholds(Spec):
     """The mean on the photographs that these were fitted to: the reference for drift."""
 
 
+class OperatingPoints(Spec):
+    """The log-odds by which each moves the threshold and the review band, so that a site's own move too."""
+
+    sensitive: float = Field(default=-0.7, lt=0)
+    specific: float = Field(default=0.9, gt=0)
+
+    def shift(self, point: OperatingPoint) -> float:
+        return {OperatingPoint.SENSITIVE: self.sensitive, OperatingPoint.SPECIFIC: self.specific}.get(
+            point, 0
+        )
+
+
 class Source(Spec):
     name: str
     credit: str
@@ -80,14 +97,20 @@ class Calibration(Spec):
 
 
 class Manifest(Spec):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     version: Version
     segmenter: SegmenterSpec
     classifier: ClassifierSpec
     thresholds: Thresholds
+    operating_points: OperatingPoints = OperatingPoints()
     training: Training
     calibration: Calibration | None = None
     checksums: dict[str, str]
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Those that belong to the bundle, beside the manifest."""
+        return FILES if self.format == 1 else FILES + GRAPHS
 
 
 @dataclass(frozen=True)
@@ -126,7 +149,7 @@ def load_bundle(folder: Path | None = None) -> Bundle:
     """Read and verify a bundle; by default the one that ships with the package."""
     folder = folder or DEFAULT_BUNDLE
     manifest = read_manifest(folder)
-    for name in FILES:
+    for name in manifest.files:
         try:
             if checksum(folder / name) != manifest.checksums.get(name):
                 raise _unusable(folder, f"{name} is damaged (its checksum is not the manifest's)")

@@ -1,114 +1,136 @@
-"""The quality gate: why a photograph cannot be graded, in words that a photographer can act on."""
+"""The quality gate: why a photograph cannot be graded, in words that a photographer can act on.
 
-from dataclasses import dataclass
+It reads stage 1's signs, which are logits, and its own gauges.
+"""
+
 from enum import StrEnum
 
-import cv2
-import numpy as np
-
-from retigon_node.images import Pixels
-from retigon_node.model.locate import Located, Region
-from retigon_node.model.views import Field, circle, cut
+from retigon_node.model.gauges import DiscGauges, Light, measure_disc, measure_light
+from retigon_node.model.locate import Located
+from retigon_node.model.outputs import Sign
+from retigon_node.model.regions import Region
 
 MIN_DISC_PIXELS = 30
 MIN_DISC_SHARE = 0.065
-MIN_CONFIDENCE = 0.9
 MIN_BRIGHTNESS = 40
-MAX_WASHED_OUT = 0.4
-MAX_OUTSIDE = 0.15
-MIN_CONTRAST = 0.0065
-MIN_FOCUS = 0.33
-GAUGE_SIZE = 96
-"""The disc is measured at 48 pixels across, whatever the camera."""
+DIM = 70
+"""Below this, darkness is the likeliest cause of whatever else is wrong."""
 
 
 class Fault(StrEnum):
     NOT_FUNDUS = "not a colour fundus photograph"
     WRONG_COLOURS = "not a colour fundus photograph, or its colours are wrong: use the camera's colour mode"
+    STRIP = "the picture is a narrow strip: send the whole photograph"
+    SEVERAL = "more than one photograph in the picture: send each eye on its own"
+    DRAWN_ON = "lines or text are drawn over the optic disc: send the photograph without them"
     DARK = "too dark: raise the flash, or let the pupil widen"
     OVEREXPOSED = "overexposed: lower the flash"
+    HAZY = "too hazy to see the optic disc: clean the lens, let the pupil widen, and check for a cataract"
     BLURRED = "blurred: refocus, clean the lens, and check for a media opacity"
     NO_DISC = "the optic disc was not found: centre it, and check focus and exposure"
+    ATROPHY = "the optic disc cannot be told from the atrophy around it: a retake is unlikely to help"
     CUT_OFF = "the optic disc is cut off: bring it toward the centre"
     TOO_SMALL = "too few pixels across the optic disc: send the photograph at full size"
     TOO_WIDE = "the optic disc is too small a part of the picture: take one field of 30° to 60°"
 
 
-@dataclass(frozen=True)
-class Gauges:
-    brightness: float
-    """Of the disc's brightest channel, 0 to 255."""
-    washed_out: float
-    """Share of the disc that is saturated in green."""
-    contrast: float
-    """At the width of a vessel, over the mean. Haze lowers it."""
-    focus: float
-    """That contrast over the contrast at three times the width. Blur lowers it."""
-    outside: float
-    """Share of the disc's margin that lies beyond the lit field."""
+Checks = dict[Fault, bool]
+"""In order: the first that is true is the reason."""
 
 
-def measure(pixels: Pixels, field: Field, disc: Region) -> Gauges:
-    view = cut(pixels, disc.around(2), GAUGE_SIZE)
-    inside = circle(GAUGE_SIZE, 0.5).view(bool)
-    green = view[..., 1].astype(np.float32)
-    bands = (cv2.GaussianBlur(green, (0, 0), s) - cv2.GaussianBlur(green, (0, 0), 2 * s) for s in (0.8, 2.4))
-    fine, coarse = (float(np.abs(band[inside]).mean()) for band in bands)
-    centre = np.array((disc.x, disc.y))
-    ring = centre + 1.06 * (disc.evenly_spaced(32) - centre)
-    outside = [cv2.pointPolygonTest(field.hull, tuple(point / field.scale), False) <= 0 for point in ring]
-    return Gauges(
-        brightness=float(view[inside].mean(axis=0).max()),
-        washed_out=float(np.mean(green[inside] >= 250)),
-        contrast=fine / max(float(green[inside].mean()), 1),
-        focus=fine / max(coarse, 1e-3),
-        outside=float(np.mean(outside)),
+def _is_reddish(light: Light) -> bool:
+    return (
+        light.red >= 1.02 * light.blue and light.red >= 0.85 * light.green and light.green >= 0.1 * light.red
     )
 
 
-def _colour_fault(field: Field) -> Fault | None:
+def _light_checks(light: Light) -> Checks:
     """A fundus is reddish, and its hue varies; grey, tinted and mis-decoded pictures are not both."""
-    lit = field.overview[::2, ::2][field.lit[::2, ::2]].astype(np.float32)
-    if len(lit) < 16 or np.percentile(lit.max(axis=1), 99) < MIN_BRIGHTNESS:
-        return Fault.DARK
-    red, green, blue = lit.mean(axis=0)
-    if min(red, green) > 240:
-        return Fault.OVEREXPOSED
-    off_axis = np.linalg.eigvalsh(lit.T @ lit / len(lit))[1]
-    if red < 1.02 * blue or red < 0.85 * green or green < 0.1 * red or off_axis < 1:
-        return Fault.WRONG_COLOURS
-    return None
+    return {
+        Fault.DARK: light.brightest < MIN_BRIGHTNESS,
+        Fault.OVEREXPOSED: min(light.red, light.green) > 240,
+        Fault.WRONG_COLOURS: not _is_reddish(light) or light.off_axis < 1,
+    }
 
 
-def _why_no_disc(field: Field) -> Fault:
-    saturated = np.mean(field.overview[..., 0][field.lit] >= 250)
-    return Fault.OVEREXPOSED if saturated > 0.5 else Fault.NO_DISC
+def _has_lost_a_colour(light: Light, gauges: DiscGauges) -> bool:
+    """One channel under a colour map, or blue set to zero. Checked last: dense haze looks much the same."""
+    return light.off_curve < 5 or gauges.blue < 2.3
 
 
-def inspect(pixels: Pixels, located: Located) -> Fault | None:
-    """The first fault found, or None for a gradable photograph."""
-    if fault := _colour_fault(located.field):
-        return fault
-    if located.fundus < 0.5:
-        return Fault.NOT_FUNDUS
-    disc = located.disc
+def _gauged_checks(located: Located, light: Light, disc: Region | None) -> Checks:
+    """For the first generation of stage 1."""
+    if located.whole[Sign.FUNDUS] < 0:
+        return {Fault.NOT_FUNDUS: True}
     if not disc:
-        return _why_no_disc(located.field)
-    gauges = measure(pixels, located.field, disc)
-    checks = {
+        return {Fault.OVEREXPOSED: light.saturated > 0.5, Fault.NO_DISC: True}
+    gauges = measure_disc(located.pixels, located.field, disc)
+    return {
         Fault.TOO_SMALL: disc.diameter < MIN_DISC_PIXELS,
         Fault.DARK: gauges.brightness < MIN_BRIGHTNESS,
-        Fault.OVEREXPOSED: gauges.washed_out > MAX_WASHED_OUT,
-        Fault.CUT_OFF: gauges.outside > MAX_OUTSIDE,
-        Fault.BLURRED: gauges.contrast < MIN_CONTRAST or gauges.focus < MIN_FOCUS,
-        Fault.NO_DISC: disc.confidence < MIN_CONFIDENCE,
+        Fault.OVEREXPOSED: gauges.washed_out > 0.4,
+        Fault.CUT_OFF: gauges.outside > 0.15,
+        Fault.BLURRED: gauges.contrast < 0.0065 or gauges.focus < 0.33,
+        Fault.NO_DISC: disc.confidence < 0.9,
         Fault.TOO_WIDE: disc.diameter < MIN_DISC_SHARE * located.field.square.side,
+        Fault.WRONG_COLOURS: _has_lost_a_colour(light, gauges),
     }
+
+
+def _why_no_disc(located: Located, light: Light) -> Checks:
+    whole = located.whole
+    return {
+        Fault.DARK: light.brightest < DIM,
+        Fault.OVEREXPOSED: light.saturated > 0.5 and light.green > 180,
+        Fault.HAZY: whole[Sign.ILLEGIBLE] > 0 and whole[Sign.HAZY] > 0,
+        Fault.BLURRED: whole[Sign.ILLEGIBLE] > 0,
+        Fault.ATROPHY: whole[Sign.MYOPIC] > 0 and located.close.get(Sign.MYOPIC, 0) > 0,
+        Fault.NO_DISC: True,
+    }
+
+
+def _learnt_checks(located: Located, light: Light, disc: Region | None) -> Checks:
+    if located.whole[Sign.FUNDUS] < 0:
+        return {Fault.NOT_FUNDUS: True}
+    if not disc or disc.confidence < 0.85:
+        return _why_no_disc(located, light)
+    gauges, close = measure_disc(located.pixels, located.field, disc), located.close
+    illegible = close[Sign.ILLEGIBLE] > 0
+    return {
+        Fault.TOO_WIDE: disc.diameter < MIN_DISC_SHARE * located.field.square.side and not illegible,
+        Fault.TOO_SMALL: disc.diameter < MIN_DISC_PIXELS
+        and (located.field.square.side < 300 or not illegible),
+        Fault.DRAWN_ON: close[Sign.DRAWN_ON] > 0,
+        Fault.DARK: gauges.brightness < (DIM if illegible else MIN_BRIGHTNESS),
+        Fault.OVEREXPOSED: gauges.washed_out > 0.55,
+        Fault.HAZY: illegible and close[Sign.HAZY] > 0,
+        Fault.BLURRED: illegible,
+        Fault.CUT_OFF: close[Sign.CUT_OFF] > 0,
+        Fault.WRONG_COLOURS: _has_lost_a_colour(light, gauges),
+    }
+
+
+def _first(checks: Checks) -> Fault | None:
     return next((fault for fault, found in checks.items() if found), None)
+
+
+def inspect(located: Located) -> Fault | None:
+    """The first fault found, or None for a gradable photograph."""
+    if not located.whole:
+        return Fault.STRIP
+    if located.whole.get(Sign.SEVERAL, -1) > 0 and located.whole[Sign.FUNDUS] > 0:
+        return Fault.SEVERAL
+    light, checks = measure_light(located.field), _learnt_checks if located.sees_the_eye else _gauged_checks
+    return _first(_light_checks(light)) or _first(checks(located, light, located.disc))
 
 
 def suggests_an_eye(located: Located, fault: Fault) -> bool:
     """Whether a refused picture may be a failed fundus photograph, rather than something else entirely."""
-    if fault is Fault.NOT_FUNDUS:
-        return False
-    return located.field.is_round or (located.fundus >= 0.5 and fault is not Fault.WRONG_COLOURS)
+    if fault is Fault.STRIP:
+        return True
+    fundus = located.whole[Sign.FUNDUS] >= 0
+    if located.sees_the_eye:
+        return fundus or fault is Fault.DARK or located.field.is_round
+    return fault is not Fault.NOT_FUNDUS and (
+        located.field.is_round or (fundus and fault is not Fault.WRONG_COLOURS)
+    )

@@ -1,109 +1,178 @@
-"""Stage 1: a look at the whole field to find the disc, then a close look to outline disc and cup."""
+"""Stage 1: a look at the whole field to find the disc, then a close look to outline disc and cup.
+
+An unusual photograph gets more looks: one on a lit surround, or one whose disc the first look misjudged.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import cast
 
 import cv2
 import numpy as np
 
-from retigon_node.images import Floats, Pixels
+from retigon_node.images import Floats, Photo, Pixels
 from retigon_node.model.bundle import SegmenterSpec
-from retigon_node.model.forward import Forward
+from retigon_node.model.forward import Forward, Outputs
+from retigon_node.model.outputs import CUP, DISC, RETINA, Sign
+from retigon_node.model.pose import Pose, pose_of
+from retigon_node.model.regions import Region, find_regions
 from retigon_node.model.views import Field, Square, cut, find_field, standardise
 
-SUBPIXELS = 3
-SMALLEST_DISC = 0.04
-"""Of a view's width. Anything smaller is a speck."""
+Signs = Mapping[Sign, float]
 
-
-@dataclass(frozen=True)
-class Region:
-    outline: Floats
-    """(column, row) points in the photograph."""
-    x: float
-    y: float
-    diameter: float
-    """Of a circle of the same area."""
-    confidence: float
-    """The network's mean probability inside."""
-
-    @property
-    def height(self) -> float:
-        return float(np.ptp(self.outline[:, 1]))
-
-    def evenly_spaced(self, count: int) -> Floats:
-        closed = np.vstack([self.outline, self.outline[:1]])
-        along = np.concatenate([[0], np.cumsum(np.hypot(*np.diff(closed, axis=0).T))])
-        stops = np.linspace(0, along[-1], count, endpoint=False)
-        return np.column_stack([np.interp(stops, along, axis) for axis in closed.T]).astype(np.float32)
-
-    def around(self, span: float) -> Square:
-        return Square(self.x, self.y, self.diameter * span)
-
-
-@dataclass(frozen=True)
-class Located:
-    field: Field
-    fundus: float
-    """The network's probability that the photograph shows a fundus."""
-    glimpse: Region | None
-    """The disc at the first look."""
-    disc: Region | None = None
-    cup: Region | None = None
-
-    @property
-    def vcdr(self) -> float | None:
-        """The vertical cup-to-disc ratio; unknown when no cup was seen."""
-        return min(1.0, self.cup.height / self.disc.height) if self.disc and self.cup else None
+UPRIGHT = Pose()
+MAX_ASPECT = 8
+"""A longer strip is not looked at."""
+LIT_SURROUND = 0.03
+"""A surround is blackened when it is more than this share of what is lit."""
+USUAL_DISC = 0.14
+"""Of the field's width."""
+FAINTEST_DISC = -4
+"""The logit below which the likeliest place for a disc is not worth a close look."""
 
 
 def sigmoid(logit: float) -> float:
     return 0.5 + 0.5 * math.tanh(logit / 2)
 
 
-def _strongest_region(logits: Floats, square: Square) -> Region | None:
-    if not np.isfinite(logits).all():
-        raise FloatingPointError("stage 1 returned values that are not numbers")
-    size = len(logits) * SUBPIXELS
-    fine = cv2.resize(logits, (size, size))
-    contours, _ = cv2.findContours((fine > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+@dataclass(frozen=True)
+class Look:
+    """What stage 1 said of one square of a photograph."""
 
-    def inside(contour: Pixels) -> Floats:
-        left, top, width, height = cv2.boundingRect(contour)
-        box = fine[top : top + height, left : left + width]
-        return cast(Floats, box[box > 0])
+    square: Square
+    outputs: Outputs
+    spec: SegmenterSpec
 
-    large = [
-        cast(Pixels, c) for c in contours if cv2.contourArea(c) > (SMALLEST_DISC * size) ** 2 * math.pi / 4
-    ]
-    if not large:
-        return None
-    best = max(large, key=lambda contour: float(inside(contour).sum()))
-    outline = square.to_image(cv2.convexHull(best)[:, 0].astype(np.float32) + 0.5, size)
-    moments = cv2.moments(outline)
-    return Region(
-        outline,
-        x=moments["m10"] / moments["m00"],
-        y=moments["m01"] / moments["m00"],
-        diameter=2 * math.sqrt(moments["m00"] / math.pi),
-        confidence=float(np.mean(1 / (1 + np.exp(-inside(best))))),
-    )
+    def logits(self) -> dict[Sign, float]:
+        return {sign: float(self.outputs[sign]) for sign in Sign if sign in self.outputs}
+
+    def _regions(self, logits: Floats, smallest: float) -> list[Region]:
+        return find_regions(logits, self.square, size=3 * self.spec.size, smallest=smallest)
+
+    def disc(self) -> Region | None:
+        smallest = 0.04 if self.spec.generation == 1 else 0.02
+        return next(iter(self._regions(self.outputs["masks"][DISC], smallest)), None)
+
+    def cup(self) -> Region | None:
+        masks = self.outputs["masks"]
+        return next(iter(self._regions(np.minimum(masks[DISC], masks[CUP]), 0.04)), None)
+
+    def retina(self) -> Region | None:
+        return next(iter(self._regions(self.outputs["masks"][RETINA], 0.08)), None)
+
+    def likeliest_disc(self) -> Square | None:
+        logits = self.outputs["masks"][DISC]
+        _, peak, _, place = cv2.minMaxLoc(logits)
+        [(x, y)] = self.square.to_image(np.array([place], np.float32) + 0.5, len(logits))
+        return Square(float(x), float(y), USUAL_DISC * self.square.side) if peak > FAINTEST_DISC else None
 
 
-def locate(photos: Sequence[Pixels], segment: Forward, spec: SegmenterSpec) -> list[Located]:
-    fields = [find_field(pixels) for pixels in photos]
-    seen = segment(np.stack([standardise(field.view(spec.size)) for field in fields]))
-    found = [
-        Located(field, sigmoid(logit), _strongest_region(mask[0], field.square))
-        for field, mask, logit in zip(fields, seen["masks"], seen["fundus"], strict=True)
-    ]
-    squares = {index: first.glimpse.around(spec.span) for index, first in enumerate(found) if first.glimpse}
-    if squares:
-        seen = segment(np.stack([standardise(cut(photos[i], at, spec.size)) for i, at in squares.items()]))
-        for (index, square), (disc, cup) in zip(squares.items(), seen["masks"], strict=True):
-            first = found[index]
-            regions = (_strongest_region(logits, square) for logits in (disc, np.minimum(disc, cup)))
-            found[index] = Located(first.field, first.fundus, first.glimpse, *regions)
+@dataclass(frozen=True)
+class Located:
+    pixels: Pixels
+    """The photograph's, with any lit surround blackened."""
+    field: Field
+    whole: Signs
+    """The logit of each sign at the look at the whole field. Empty for a strip."""
+    close: Signs
+    """And at the last close look, if there was one."""
+    glimpse: Region | None = None
+    """The disc as it was known before that look."""
+    disc: Region | None = None
+    cup: Region | None = None
+    pose: Pose = UPRIGHT
+
+    @property
+    def sees_the_eye(self) -> bool:
+        """Whether stage 1 gave every sign, as its first generation does not."""
+        return Sign.ILLEGIBLE in self.whole
+
+    @property
+    def vcdr(self) -> float | None:
+        """The vertical cup-to-disc ratio, with the eye upright; unknown when no cup was seen."""
+        up = self.pose.up
+        return min(1.0, self.cup.height(up) / self.disc.height(up)) if self.disc and self.cup else None
+
+
+Search = Generator[Pixels, Outputs, Located]
+"""Yields each view that it wants looked at, and is sent what stage 1 said of it."""
+
+
+def _has_lit_surround(look: Look, lit: Field) -> bool:
+    retina = look.outputs["masks"][RETINA]
+    widened = cv2.dilate((retina > 0).view(np.uint8), np.ones((5, 5), np.uint8))
+    shown = cut(lit.lit.view(np.uint8), look.square.scaled(1 / lit.scale), len(retina))
+    return bool(np.count_nonzero(shown > widened) > LIT_SURROUND * np.count_nonzero(shown))
+
+
+def _only(pixels: Pixels, retina: Region) -> Pixels:
+    centre = np.array((retina.x, retina.y))
+    inside = centre + 0.99 * (retina.outline - centre)  # So that no fringe of the surround is left.
+    window = cv2.fillConvexPoly(np.zeros(pixels.shape[:2], np.uint8), inside.astype(np.int32), (1,))
+    return cast(Pixels, cv2.copyTo(pixels, window))
+
+
+def _search_outlines(photo: Photo, lit: Field, spec: SegmenterSpec) -> Search:
+    """With the first generation, which can only be told by a header which way is up."""
+    pixels, pose = photo.pixels, Pose(photo.up or 0.0)
+    whole = Look(lit.square, (yield lit.view(pixels, spec.size)), spec)
+    located = Located(pixels, lit, whole.logits(), {}, glimpse=whole.disc(), pose=pose)
+    if not located.glimpse:
+        return located
+    square = located.glimpse.around(spec.span, pose.up)
+    close = Look(square, (yield cut(pixels, square, spec.size)), spec)
+    return replace(located, disc=close.disc(), cup=close.cup())
+
+
+def _search_eye(photo: Photo, lit: Field, spec: SegmenterSpec) -> Search:
+    pixels = photo.pixels
+
+    def look_at(square: Square) -> Generator[Pixels, Outputs, Look]:
+        return Look(square, (yield cut(pixels, square, spec.size)), spec)
+
+    whole = Look(lit.square, (yield lit.view(pixels, spec.size)), spec)
+    if whole.outputs[Sign.SEVERAL] < 0 and _has_lit_surround(whole, lit) and (retina := whole.retina()):
+        if retina.diameter < 0.65 * whole.square.side:
+            retina = (yield from look_at(retina.around(1.35))).retina() or retina
+        pixels = _only(pixels, retina)
+        lit = find_field(pixels)
+        whole = Look(lit.square, (yield lit.view(pixels, spec.size)), spec)
+
+    glimpse = whole.disc()
+    located = Located(pixels, lit, whole.logits(), {}, glimpse=glimpse)
+    guess = glimpse.around(1) if glimpse else whole.likeliest_disc()
+    if not guess:
+        return located
+    close = yield from look_at(replace(guess, side=guess.side * spec.span))
+    disc = close.disc()
+    if disc and not (glimpse and disc.agrees_with(glimpse)):
+        glimpse, close = disc, (yield from look_at(disc.around(spec.span)))
+        disc = close.disc()
+    pose = pose_of((whole.outputs["pose"] + close.outputs["pose"]) / 2, photo.up or 0.0)
+    if photo.mirrored and pose.eye:
+        pose = replace(pose, eye=pose.eye.opposite)
+    return replace(located, close=close.logits(), glimpse=glimpse, disc=disc, cup=close.cup(), pose=pose)
+
+
+def locate(photos: Sequence[Photo], segment: Forward, spec: SegmenterSpec) -> list[Located]:
+    """The photographs' searches advance together, so that each round of looks is one batch."""
+    search = _search_outlines if spec.generation == 1 else _search_eye
+    found = [Located(photo.pixels, find_field(photo.pixels), {}, {}) for photo in photos]
+    searches = {
+        index: search(photo, found[index].field, spec)
+        for index, photo in enumerate(photos)
+        if max(photo.pixels.shape[:2]) <= MAX_ASPECT * min(photo.pixels.shape[:2])
+    }
+    views = {index: next(one) for index, one in searches.items()}
+    while views:
+        said = segment(np.stack([standardise(view) for view in views.values()]))
+        if not all(np.isfinite(output).all() for output in said.values()):
+            raise FloatingPointError("stage 1 returned values that are not numbers")
+        for row, index in enumerate(list(views)):
+            try:
+                views[index] = searches[index].send({name: output[row] for name, output in said.items()})
+            except StopIteration as done:
+                found[index] = done.value
+                del views[index]
     return found

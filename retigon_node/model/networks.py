@@ -2,22 +2,24 @@
 
 from pathlib import Path
 
-import segmentation_models_pytorch as smp
 import timm
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from retigon_node.model.bundle import ClassifierSpec, SegmenterSpec
+from retigon_node.model.eye_network import EyeNetwork
 
 
 class Segmenter(nn.Module):
-    """Stage 1. Returns logits: of disc and cup at each pixel, and of the view being a fundus."""
+    """Stage 1 of the first generation. Returns logits: of disc and cup, and of the view being a fundus."""
 
-    def __init__(self, spec: SegmenterSpec, *, pretrained: bool = False) -> None:
+    def __init__(self, spec: SegmenterSpec) -> None:
+        import segmentation_models_pytorch as smp  # Slow, and no other network needs it.
+
         super().__init__()
         self.unet = smp.Unet(
             spec.encoder,
-            encoder_weights=True if pretrained else None,
+            encoder_weights=None,
             decoder_channels=spec.decoder_channels,
             classes=2,
             aux_params={"classes": 1, "dropout": 0.1},
@@ -57,6 +59,10 @@ def save_weights(weights: dict[str, Tensor], path: Path) -> None:
 
 def load_network(folder: Path, spec: SegmenterSpec | ClassifierSpec) -> nn.Module:
     """A trained network, in float32, ready for inference."""
-    network = Segmenter(spec) if isinstance(spec, SegmenterSpec) else Classifier(spec)
+    network: nn.Module
+    if isinstance(spec, ClassifierSpec):
+        network = Classifier(spec)
+    else:
+        network = Segmenter(spec) if spec.generation == 1 else EyeNetwork(spec)
     network.load_state_dict(load_file(folder / spec.file))
     return network.eval().requires_grad_(False)

@@ -1,5 +1,6 @@
 """Both stages and the gate between them."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -8,16 +9,29 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from retigon_node.findings import Disc, Finding, Outcome, Outline, Saliency
+from retigon_node.findings import MEASUREMENTS, Disc, Finding, OperatingPoint, Outcome, Outline, Saliency
 from retigon_node.images import Floats, Photo, Pixels
 from retigon_node.model.bundle import FAMILIARITY, Bundle, ClassifierSpec, SegmenterSpec
-from retigon_node.model.decision import Familiarity, centred_entropy, decide, probability_of
+from retigon_node.model.decision import (
+    Doubt,
+    Familiarity,
+    centred_entropy,
+    decide,
+    doubt_about,
+    log_odds,
+    probability_of,
+    review_band,
+    shifted,
+)
 from retigon_node.model.gate import Fault, inspect, suggests_an_eye
-from retigon_node.model.locate import Located, Region, locate
+from retigon_node.model.locate import Located, locate
+from retigon_node.model.regions import Region
 from retigon_node.model.runtime import Runtime
 from retigon_node.model.views import classifier_input, cut
 
 OUTLINE_POINTS = 40
+FULL_EVIDENCE = 0.8
+"""The log-odds that a patch adds to be drawn at full strength, in every photograph."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,7 @@ class Score:
     evidence: Floats
     """Each patch's logit."""
     features: Floats
+    doubt: Doubt | None = None
 
     @property
     def logit(self) -> float:
@@ -47,22 +62,36 @@ class Networks:
         with ThreadPoolExecutor() as pool:
             self.segment, self.classify = pool.map(runtime.load, (folder, folder), (segmenter, classifier))
 
-    def read(self, photos: Sequence[Pixels]) -> list[Reading]:
-        if not photos:
-            return []
-        spec = self.classifier
+    def _crops(self, located: Located) -> list[Floats]:
+        """The disc, upright; and the other way up too, where that may be the right one."""
+        assert located.disc
+        spec, pose = self.classifier, located.pose
+        crop = classifier_input(
+            cut(located.pixels, located.disc.around(spec.span, pose.up), spec.detail), spec
+        )
+        return [crop, crop[:, ::-1, ::-1]] if pose.may_be_upside_down else [crop]
+
+    def read(self, given: Sequence[Photo | Pixels]) -> list[Reading]:
+        photos = [one if isinstance(one, Photo) else Photo(one) for one in given]
         found = locate(photos, self.segment, self.segmenter)
-        faults = [inspect(pixels, located) for pixels, located in zip(photos, found, strict=True)]
-        crops = [
-            classifier_input(cut(pixels, located.disc.around(spec.span), spec.detail), spec)
-            for pixels, located, fault in zip(photos, found, faults, strict=True)
-            if located.disc and not fault
-        ]
-        outputs = self.classify(np.stack(crops)) if crops else {}
+        faults = list(map(inspect, found))
+        crops = [[] if fault else self._crops(located) for located, fault in zip(found, faults, strict=True)]
+        views = [view for own in crops for view in own]
+        outputs = self.classify(np.stack(views)) if views else {}
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise FloatingPointError("stage 2 returned values that are not numbers")
-        scores = map(Score, outputs.get("evidence", ()), outputs.get("features", ()))
-        return [Reading(located, fault or next(scores)) for located, fault in zip(found, faults, strict=True)]
+        rows = iter(range(len(views)))
+
+        def score(located: Located) -> Score:
+            row = next(rows)
+            evidence = outputs["evidence"][row]
+            if located.pose.may_be_upside_down:
+                evidence = (evidence + outputs["evidence"][next(rows)][::-1]) / 2
+            return Score(evidence, outputs["features"][row], doubt_about(located))
+
+        return [
+            Reading(located, fault or score(located)) for located, fault in zip(found, faults, strict=True)
+        ]
 
 
 def _outline(region: Region | None, scale: int) -> Outline:
@@ -70,34 +99,45 @@ def _outline(region: Region | None, scale: int) -> Outline:
     return tuple((round(float(x), 1), round(float(y), 1)) for x, y in points)
 
 
-def _heat(evidence: Floats, *, positive: bool) -> tuple[int, ...]:
-    toward = evidence if positive else -evidence
-    above_usual = np.maximum(toward - np.median(toward), 0)
-    return tuple(np.rint(100 * above_usual / max(above_usual.max(), 1e-6)).astype(int).tolist())
-
-
 class Model:
-    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
+    def __init__(
+        self, bundle: Bundle, runtime: Runtime, operating_point: OperatingPoint = OperatingPoint.BALANCED
+    ) -> None:
         self.manifest = bundle.manifest
+        self.thresholds = shifted(
+            self.manifest.thresholds, self.manifest.operating_points.shift(operating_point)
+        )
         self.networks = Networks(bundle.folder, self.manifest.segmenter, self.manifest.classifier, runtime)
         self.familiarity = Familiarity(**load_file(bundle.folder / FAMILIARITY))
 
     def examine(self, photos: Sequence[Photo]) -> list[Finding]:
         """A picture that does not look like an eye at all is declined."""
-        readings = self.networks.read([photo.pixels for photo in photos])
+        readings = self.networks.read(photos)
         return [self.judge(reading, photo.scale) for reading, photo in zip(readings, photos, strict=True)]
 
+    def _evidence(self, score: Score) -> tuple[int, ...]:
+        """Attention spreads the verdict over every patch, so each is shown beyond what most of them share."""
+        thresholds = self.manifest.thresholds
+        toward = score.evidence / thresholds.temperature + thresholds.bias - log_odds(thresholds.decision)
+        shared = np.clip(0, *np.percentile(toward, (35, 65)))
+        own = np.where(
+            toward > 0, np.maximum(toward - max(shared, 0), 0), np.minimum(toward - min(shared, 0), 0)
+        )
+        return tuple(np.rint(100 * np.clip(own / FULL_EVIDENCE, -1, 1)).astype(int).tolist())
+
     def judge(self, reading: Reading, scale: int) -> Finding:
-        located, result, thresholds = reading.located, reading.result, self.manifest.thresholds
+        located, result, thresholds = reading.located, reading.result, self.thresholds
         refused = Finding(outcome=Outcome.UNGRADABLE, model=self.manifest.version)
         if isinstance(result, Fault):
             if suggests_an_eye(located, result):
                 return replace(refused, reason=result.value)
             return replace(refused, outcome=Outcome.DECLINED, reason=Fault.NOT_FUNDUS.value)
         assert located.disc
-        probability = round(probability_of(result.logit, thresholds), 4)
-        unfamiliarity = round(self.familiarity.distance(result.features), 3)
-        outcome, reason = decide(probability, unfamiliarity, thresholds)
+        # Rounded first, so that the outcome follows from the figures that are reported.
+        probability = MEASUREMENTS["probability"].rounded(probability_of(result.logit, thresholds))
+        unfamiliarity = MEASUREMENTS["unfamiliarity"].rounded(self.familiarity.distance(result.features))
+        outcome, reason = decide(probability, unfamiliarity, thresholds, result.doubt)
+        review_from, refer_from = review_band(thresholds, result.doubt)
         disc = Disc(
             x=round(located.disc.x * scale, 1),
             y=round(located.disc.y * scale, 1),
@@ -111,12 +151,17 @@ class Model:
             reason=reason,
             probability=probability,
             threshold=thresholds.decision,
-            uncertainty=round(centred_entropy(probability, thresholds.decision), 4),
+            band=(math.floor(review_from * 1e4) / 1e4, math.ceil(refer_from * 1e4) / 1e4),
+            uncertainty=MEASUREMENTS["uncertainty"].rounded(
+                centred_entropy(probability, thresholds.decision)
+            ),
             unfamiliarity=unfamiliarity,
-            vcdr=located.vcdr and round(located.vcdr, 2),
+            vcdr=located.vcdr and MEASUREMENTS["vcdr"].rounded(located.vcdr),
             disc=disc,
             saliency=Saliency(
                 side=round(disc.diameter * self.manifest.classifier.span, 1),
-                heat=_heat(result.evidence, positive=probability >= thresholds.decision),
+                evidence=self._evidence(result),
+                angle=round(located.pose.up, 4),
             ),
+            eye_seen=located.pose.eye,
         )

@@ -32,6 +32,11 @@ class Square:
         matrix = self.matrix(size)
         return (points @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
 
+    def to_view(self, points: Floats, size: int) -> Floats:
+        """The inverse of `to_image`."""
+        matrix = cv2.invertAffineTransform(self.matrix(size))
+        return (points @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
+
     def matrix(self, size: int) -> NDArray[np.float64]:
         cos, sin = math.cos(self.angle), math.sin(self.angle)
         linear = np.array([[cos, -sin], [sin, cos]]) * self.side / size
@@ -68,8 +73,10 @@ class Field:
         area = cv2.contourArea(self.hull)
         return area > 0.74 * math.pi * radius**2 and area < 0.93 * width * height
 
-    def view(self, size: int) -> Pixels:
-        return cut(self.overview, self.square.scaled(1 / self.scale), size)
+    def view(self, pixels: Pixels, size: int) -> Pixels:
+        """From the overview, unless the field is too small a part of it."""
+        small = self.square.scaled(1 / self.scale)
+        return cut(self.overview, small, size) if small.side >= size else cut(pixels, self.square, size)
 
 
 def find_field(pixels: Pixels) -> Field:

@@ -7,6 +7,7 @@ from pydantic import (
     model_validator,
 )
 
+from retigon_node.findings import OperatingPoint
 from retigon_node.headers import Header
 from retigon_node.settings.fields import LocalPath, Lower, Section
 
@@ -40,5 +41,6 @@ class Camera(Section):
 class ModelSettings(Section):
     bundle: LocalPath | None = None
     device: Annotated[Literal["auto", "cpu", "cuda"], Lower] = "auto"
+    operating_point: Annotated[OperatingPoint, Lower] = OperatingPoint.BALANCED
     float32: bool = False
     workers: int | None = Field(default=None, ge=1, le=64)

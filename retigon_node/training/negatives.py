@@ -27,7 +27,7 @@ def _scene(name: str) -> Pixels:
     return cast(Pixels, pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB))
 
 
-def _photographed(rng: Generator, size: int) -> Pixels:
+def photographed(rng: Generator, size: int) -> Pixels:
     pixels = _scene(rng.choice(SCENES + ("astronaut", "immunohistochemistry") * 3))
     rows, columns = pixels.shape[:2]
     side = min(rows, columns) * log_uniform(rng, 0.2, 1.1)
@@ -54,7 +54,7 @@ def _drawn(rng: Generator, size: int) -> Pixels:
 
 def not_a_fundus(rng: Generator, size: int) -> Pixels:
     """Most are tinted and framed like a fundus, so that colour and outline alone do not tell."""
-    picture = _photographed(rng, size) if rng.random() < 0.6 else _drawn(rng, size)
+    picture = photographed(rng, size) if rng.random() < 0.6 else _drawn(rng, size)
     if rng.random() < 0.7:
         picture = (picture * np.array([1, rng.uniform(0.4, 0.8), rng.uniform(0.1, 0.6)])).astype(np.uint8)
     return picture * aperture(size, 0.5, 0.5, 0.5) if rng.random() < 0.5 else picture

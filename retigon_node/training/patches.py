@@ -48,9 +48,9 @@ def cut_patches(
             except RetigonError as error:
                 progress.console.print(f"Left out {row.path}: {error}", markup=False)
                 continue
-            [located] = locate([photo.pixels], segment, spec)
-            if located.disc and not inspect(photo.pixels, located):
-                patches[index] = cut(photo.pixels, located.disc.around(SPAN), SIZE)
+            [located] = locate([photo], segment, spec)
+            if located.disc and not inspect(located):
+                patches[index] = cut(located.pixels, located.disc.around(SPAN, located.pose.up), SIZE)
                 vcdr[index] = located.vcdr or 0
         patches.flush()
         np.save(vcdr_file, vcdr)

@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
 from retigon_node.errors import ConfigError
 from retigon_node.model.bundle import ClassifierSpec, SegmenterSpec, Spec, Version
@@ -19,6 +19,13 @@ class Schedule(Spec):
 
 class SegmenterRecipe(Schedule):
     network: SegmenterSpec
+    labels: Path | None = None
+    """A table of `path`, `legible` and `outline`, which stand in for the photographs' own."""
+
+    @field_validator("labels")
+    @classmethod
+    def _beside_the_recipe(cls, path: Path, info: ValidationInfo) -> Path:
+        return Path(info.context or "", path)
 
 
 class ClassifierRecipe(Schedule):
@@ -43,8 +50,9 @@ class SourceRecipe(Spec):
 class Recipe(Spec):
     version: Version
     seed: int = Field(ge=0)
+    sensitivity: float | None = Field(default=None, gt=0, lt=1)
     specificity: float | None = Field(default=None, gt=0, lt=1)
-    """The wanted specificity on validation data; without it, the threshold maximises the G-mean."""
+    """Wanted on validation data, as for `calibrate`. With neither, the threshold maximises the G-mean."""
     segmenter: SegmenterRecipe
     classifier: ClassifierRecipe
     sources: dict[str, SourceRecipe] = Field(default_factory=dict)
@@ -57,6 +65,7 @@ def load_recipe(name_or_path: str) -> Recipe:
     named = shipped("models/recipes") / f"{name_or_path}.toml"
     path = named if named.is_file() else Path(name_or_path)
     try:
-        return Recipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        text = path.read_text(encoding="utf-8-sig")
+        return Recipe.model_validate(tomllib.loads(text), context=path.parent)
     except (OSError, ValueError, ValidationError) as error:
         raise ConfigError(f"The recipe {path} cannot be used: {error}") from error

@@ -1,0 +1,92 @@
+"""What the gate measures for itself: exposure and colour, which the networks' views are rid of."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from retigon_node.images import Pixels
+from retigon_node.model.regions import Region
+from retigon_node.model.views import Field, circle, cut
+
+GAUGE_SIZE = 96
+"""The disc is measured at 48 pixels across, whatever the camera."""
+
+
+@dataclass(frozen=True)
+class Light:
+    """Of the whole lit field. Levels are 0 to 255."""
+
+    red: float = 0
+    green: float = 0
+    blue: float = 0
+    """The mean of each."""
+    brightest: float = 0
+    """Leaving out the highest 1%."""
+    saturated: float = 0
+    """The share that is saturated in red."""
+    off_axis: float = 0
+    """The variance away from a single tint."""
+    off_curve: float = 0
+    """The variance of colour among places of equal brightness. A colour map leaves none."""
+
+
+def _off_curve(field: Field) -> float:
+    """Away from the field's edge and on a coarse grid, where compression leaves the colours alone."""
+    inner = cv2.erode(field.lit[::2, ::2].view(np.uint8), np.ones((9, 9), np.uint8)).view(bool)
+    colours = cv2.blur(field.overview[::2, ::2], (3, 3))[inner].T.astype(np.float64)
+    levels = colours.sum(axis=0).astype(np.intp)
+    counts = np.maximum(np.bincount(levels), 1)
+    explained = sum(float((np.bincount(levels, channel) ** 2 / counts).sum()) for channel in colours)
+    return (float(np.square(colours).sum()) - explained) / max(len(levels), 1)
+
+
+def measure_light(field: Field) -> Light:
+    lit = field.overview[::2, ::2][field.lit[::2, ::2]].astype(np.float32)
+    if len(lit) < 16:
+        return Light()
+    red, green, blue = lit.mean(axis=0).tolist()
+    return Light(
+        red,
+        green,
+        blue,
+        brightest=float(np.percentile(np.maximum(np.maximum(lit[:, 0], lit[:, 1]), lit[:, 2]), 99)),
+        saturated=float(np.mean(lit[:, 0] >= 250)),
+        off_axis=float(np.linalg.eigvalsh(lit.T @ lit / len(lit))[1]),
+        off_curve=_off_curve(field),
+    )
+
+
+@dataclass(frozen=True)
+class DiscGauges:
+    brightness: float
+    """Of the disc's brightest channel, 0 to 255."""
+    blue: float
+    """Its mean in blue. The rest of a fundus can have next to none, but the disc is pale."""
+    washed_out: float
+    """Share of the disc that is saturated in green."""
+    contrast: float
+    """At the width of a vessel, over the mean. Haze lowers it."""
+    focus: float
+    """That contrast over the contrast at three times the width. Blur lowers it."""
+    outside: float
+    """Share of the disc's margin that lies beyond the lit field."""
+
+
+def measure_disc(pixels: Pixels, field: Field, disc: Region) -> DiscGauges:
+    view = cut(pixels, disc.around(2), GAUGE_SIZE)
+    inside = circle(GAUGE_SIZE, 0.5).view(bool)
+    green = view[..., 1].astype(np.float32)
+    bands = (cv2.GaussianBlur(green, (0, 0), s) - cv2.GaussianBlur(green, (0, 0), 2 * s) for s in (0.8, 2.4))
+    fine, coarse = (float(np.abs(band[inside]).mean()) for band in bands)
+    centre = np.array((disc.x, disc.y))
+    ring = centre + 1.06 * (disc.evenly_spaced(32) - centre)
+    outside = [cv2.pointPolygonTest(field.hull, tuple(point / field.scale), False) <= 0 for point in ring]
+    return DiscGauges(
+        brightness=float(view[inside].mean(axis=0).max()),
+        blue=float(view[..., 2][inside].mean()),
+        washed_out=float(np.mean(green[inside] >= 250)),
+        contrast=fine / max(float(green[inside].mean()), 1),
+        focus=fine / max(coarse, 1e-3),
+        outside=float(np.mean(outside)),
+    )
