@@ -1,12 +1,12 @@
 """A file to a `Finding`, for the worker, `analyze` and evaluation alike."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
 DECODE_AHEAD = 4
+
+Source = TypeVar("Source")
 
 
 @dataclass(frozen=True)
@@ -111,17 +113,23 @@ def grade(model: Model, subjects: Sequence[Subject]) -> list[Finding]:
 
 
 def grade_files(model: Model, paths: Iterable[Path], batch: int) -> Iterator[list[Finding] | RetigonError]:
-    """For each path in turn, a finding per frame or the error. Files are decoded ahead of the model."""
+    return grade_each(model, paths, file_subjects, batch)
 
-    def start(path: Path) -> tuple[Subject, Iterator[Subject]] | RetigonError:
-        subjects = file_subjects(path)
+
+def grade_each(
+    model: Model, sources: Iterable[Source], read: Callable[[Source], Iterator[Subject]], batch: int
+) -> Iterator[list[Finding] | RetigonError]:
+    """For each source in turn, a finding per frame or the error. Sources are decoded ahead of the model."""
+
+    def start(source: Source) -> tuple[Subject, Iterator[Subject]] | RetigonError:
         try:
+            subjects = read(source)
             return next(subjects), subjects
         except RetigonError as error:
             return error
 
     with ThreadPoolExecutor(min(batch + 1, 8)) as pool:
-        started = (pool.submit(start, path) for path in paths)
+        started = (pool.submit(start, source) for source in sources)
         ahead: deque[Future[tuple[Subject, Iterator[Subject]] | RetigonError]] = deque()
         while True:
             ahead.extend(islice(started, batch + DECODE_AHEAD - len(ahead)))

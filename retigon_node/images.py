@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -24,7 +25,7 @@ MAX_PIXELS = 80_000_000
 WORKING_SIDE = 768
 """The shorter side is never reduced below this."""
 
-FILE_FORMATS = {
+FILE_FORMATS: dict[bytes, Callable[[io.BytesIO], Image.Image]] = {
     b"\xff\xd8": JpegImageFile,
     b"\x89P": PngImageFile,
     b"II": TiffImageFile,

@@ -84,7 +84,7 @@ def test_bare_and_half_silent_peers_block_nobody_and_their_slots_come_back(node,
     for module, name in (
         ("intake.server", "CONNECT"),
         ("dicom.network", "CONNECT"),
-        ("dicom.network", "SILENCE"),
+        ("dicom.internals", "SILENCE"),
     ):
         monkeypatch.setattr(f"retigon_node.{module}.{name}_SECONDS", 3)
     node.listen()
@@ -147,7 +147,7 @@ def test_fifty_uncompressed_megapixels_pass(node, tmp_path):
 
 
 def test_an_endless_data_set_is_cut_off_at_the_limit(node, monkeypatch):
-    monkeypatch.setattr("retigon_node.dicom.network.MAX_OBJECT_BYTES", 2**20)
+    monkeypatch.setattr("retigon_node.dicom.internals.MAX_OBJECT_BYTES", 2**20)
     assert node.listen().send(uncompressed(np.zeros((2000, 2000, 3), np.uint8))) == [None]
     assert "above the limit" in wait_for(lambda: refusals(node))
     assert node.send(photograph()) == [0]

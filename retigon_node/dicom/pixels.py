@@ -70,7 +70,7 @@ def _eight_bits(values: NDArray[Any], bits: int) -> Pixels:
     used = int(values.max()).bit_length()
     if used <= bits - 4:
         bits = used + used % 2
-    return (values >> max(0, bits - 8)).astype(np.uint8)
+    return np.asarray(values >> max(0, bits - 8)).astype(np.uint8)
 
 
 def _as_photo(values: NDArray[Any], bits: int, dataset: Dataset, side: int) -> Photo:

@@ -35,7 +35,7 @@ class _DamagedError(UnreadableError):
 class _Inflated(io.RawIOBase):
     """A deflated data set, read forward."""
 
-    def __init__(self, source: io.BytesIO) -> None:
+    def __init__(self, source: io.BufferedIOBase) -> None:
         self.source, self.inflater, self.position = source, zlib.decompressobj(-zlib.MAX_WBITS), 0
 
     def readable(self) -> bool:
@@ -163,19 +163,30 @@ class _Walk:
             raise _DamagedError("no fragment")
 
 
+def _start(data: bytes, scale: int = 1) -> _Walk:
+    source = io.BytesIO(data)
+    source.seek(PREAMBLE)
+    return _Walk(source, len(data), scale * MAX_ITEMS, scale * MAX_ELEMENTS)
+
+
+def without_meta(data: bytes) -> memoryview:
+    """The encoded data set of a file whose structure is sound."""
+    walk = _start(data)
+    walk.meta()
+    return memoryview(data)[walk.position :]
+
+
 def check_structure(data: bytes, scale: int = 1) -> None:
     """Raise `UnreadableError` if a DICOM file is malformed or past a limit. `scale` multiplies the counts."""
     if len(data) > MAX_OBJECT_BYTES:
         raise UnreadableError(TOO_LARGE)
-    source = io.BytesIO(data)
-    source.seek(PREAMBLE)
-    walk = _Walk(source, len(data), scale * MAX_ITEMS, scale * MAX_ELEMENTS)
+    walk = _start(data, scale)
     try:
         syntax = walk.meta()
         if syntax == uid.ExplicitVRBigEndian:
             walk.order = ">"
         elif syntax == uid.DeflatedExplicitVRLittleEndian:
-            walk.stream, walk.size = io.BufferedReader(_Inflated(source)), float("inf")
+            walk.stream, walk.size = io.BufferedReader(_Inflated(walk.stream)), float("inf")
         walk.data_set(None, None, 0)
         while walk.stream.read(2**20):  # What follows a stray delimiter is inflated too.
             pass

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from pydicom import Dataset
-from pynetdicom import Association, build_context, build_role, evt
+from pynetdicom import Association, build_context, build_role
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind as FIND
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelGet as GET
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelMove as MOVE
 
 from retigon_node.dicom.build import item
-from retigon_node.dicom.header import STORAGE_CLASSES, text
+from retigon_node.dicom.header import STORAGE_CLASSES
+from retigon_node.dicom.internals import take_objects
 from retigon_node.dicom.network import TRANSFER_SYNTAXES, associate
+from retigon_node.dicom.values import text
 from retigon_node.errors import PeerError
 from retigon_node.headers import MANUFACTURER
 from retigon_node.intake.accept import Origin
-from retigon_node.intake.listener import Listener, store_status
+from retigon_node.intake.listener import Listener, storing
 from retigon_node.settings import Settings
 from retigon_node.settings.destinations import Destination
 from retigon_node.settings.intake import Sender
@@ -28,6 +30,27 @@ from retigon_node.store.visits import digest
 
 PENDING = (0xFF00, 0xFF01)
 RETRIEVE_SECONDS = 300
+DAY_SECONDS = 86_400
+OWN_SERIES = {("SR", "9001"), ("OT", "9002"), ("DOC", "9003"), ("KO", "9004")}
+"""The Modality and Series Number of the node's objects."""
+SERIES_KEYS = (
+    "SeriesInstanceUID",
+    "Modality",
+    "SeriesNumber",
+    "Manufacturer",
+    "NumberOfSeriesRelatedInstances",
+)
+
+
+class _CutShortError(PeerError):
+    """An archive gave some matches of a query, and then stopped."""
+
+    def __init__(self, archive: str, status: str, matches: list[Dataset]) -> None:
+        super().__init__(
+            f"{archive} cut its answer to a query short after {len(matches)} matches ({status}). "
+            "Raise its limit on the results of a query; in Orthanc, that is LimitFindResults."
+        )
+        self.matches = matches
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +66,24 @@ def days(first: date, last: date) -> list[str]:
     return [f"{first + timedelta(offset):%Y%m%d}" for offset in range((last - first).days + 1)]
 
 
+def _time_range(first: int, last: int) -> str:
+    """Between two seconds of the day, and open at midnight."""
+    ends = (
+        f"{at // 3600:02}{at // 60 % 60:02}{at % 60:02}" if at % DAY_SECONDS else "" for at in (first, last)
+    )
+    return "-".join(ends) if last - first < DAY_SECONDS else ""
+
+
+def _is_own(series: Dataset) -> bool:
+    """Not every archive gives a series' Manufacturer."""
+    if manufacturer := text(series, "Manufacturer"):
+        return manufacturer == MANUFACTURER
+    return (text(series, "Modality"), text(series, "SeriesNumber").strip()) in OWN_SERIES
+
+
 class Backfill:
+    """With `skip_reported`, a study in which the archive holds an object of a retigon-node is left out."""
+
     def __init__(
         self,
         store: Store,
@@ -52,11 +92,20 @@ class Backfill:
         *,
         silent: bool,
         move_to: tuple[str, int] | None,
+        skip_reported: bool = False,
     ) -> None:
         self.store, self.settings, self.archive, self.move_to = store, settings, archive, move_to
         self.origin = Origin(f"backfill:{archive.name}", Priority.BULK, silent)
+        self.skip_reported, self.studies_skipped = skip_reported, 0
+        self.stored: list[int] = []
+        """The status of each object of the retrieval in hand."""
         self.stack = ExitStack()
         self.association: Association | None = None
+
+    def _take(self, data: bytes) -> tuple[int, str]:
+        status, comment = storing(self.store, self.settings, self.origin)(data)
+        self.stored.append(status)
+        return status, comment
 
     def _associated(self) -> Association:
         if self.association and self.association.is_established:
@@ -68,10 +117,8 @@ class Backfill:
                 build_context(kind, syntax) for kind in STORAGE_CLASSES for syntax in TRANSFER_SYNTAXES
             ]
             roles = [build_role(kind, scp_role=True) for kind in STORAGE_CLASSES]
-        stores = [
-            (evt.EVT_C_STORE, lambda event: store_status(self.store, self.settings, event, self.origin))
-        ]
-        self.association = associate(self.settings.listener.ae_title, self.archive, contexts, stores, roles)
+        self.association = associate(self.settings.listener.ae_title, self.archive, contexts, roles=roles)
+        take_objects(self.association, self._take)
         self.association.dimse_timeout = RETRIEVE_SECONDS
         self.stack.callback(self.association.release)
         return self.association
@@ -85,34 +132,45 @@ class Backfill:
     def _find(self, level: str, **keys: str) -> list[Dataset]:
         association = self._offering(FIND, "does not offer Study Root C-FIND to this node")
         query = item(SpecificCharacterSet="ISO_IR 192", QueryRetrieveLevel=level, **keys)
-        *matches, (final, _) = association.send_c_find(query, FIND)
-        if final.get("Status") != 0:
-            raise PeerError(
-                f"{self.archive.name} did not finish a query ({_status(final)}). "
-                "Check that it lets this node query."
-            )
-        return [match for _, match in matches if match]
+        *answers, (final, _) = association.send_c_find(query, FIND)
+        matches = [match for _, match in answers if match]
+        if final.get("Status") == 0:
+            return matches
+        if matches and "Status" in final:
+            raise _CutShortError(self.archive.name, _status(final), matches)
+        advice = "Check that it lets this node query."
+        raise PeerError(f"{self.archive.name} did not finish a query ({_status(final)}). {advice}")
+
+    def _studies(self, keys: dict[str, str], first: int = 0, last: int = DAY_SECONDS) -> list[Dataset]:
+        """An answer that is cut short is asked for again in halves, by the time of day."""
+        try:
+            return self._find("STUDY", StudyInstanceUID="", StudyTime=_time_range(first, last), **keys)
+        except _CutShortError as error:
+            # No range finds a study that has no time.
+            if last - first <= 1 or not all(text(study, "StudyTime") for study in error.matches):
+                raise
+        middle = (first + last) // 2
+        return self._studies(keys, first, middle) + self._studies(keys, middle, last)
 
     def find(self, dates: str, patient: str, modalities: Sequence[str]) -> Iterator[Series]:
+        """The series of these modalities, but not the node's own. Raises `PeerError`."""
         seen = set()
         for modality in modalities:
-            for study in self._find(
-                "STUDY", StudyInstanceUID="", StudyDate=dates, PatientID=patient, ModalitiesInStudy=modality
+            for study in self._studies(
+                {"StudyDate": dates, "PatientID": patient, "ModalitiesInStudy": modality}
             ):
                 study_uid = text(study, "StudyInstanceUID")
                 # An archive may read * in an ID as a wildcard, or ignore letter case.
                 if study_uid in seen or (patient and text(study, "PatientID") != patient):
                     continue
                 seen.add(study_uid)
-                wanted = dict.fromkeys(
-                    ("SeriesInstanceUID", "Modality", "Manufacturer", "NumberOfSeriesRelatedInstances"), ""
-                )
-                for series in self._find("SERIES", StudyInstanceUID=study_uid, **wanted):
-                    if (
-                        text(series, "Modality") in modalities
-                        and text(series, "Manufacturer") != MANUFACTURER
-                    ):
-                        count = text(series, "NumberOfSeriesRelatedInstances")
+                held = self._find("SERIES", StudyInstanceUID=study_uid, **dict.fromkeys(SERIES_KEYS, ""))
+                if self.skip_reported and any(map(_is_own, held)):
+                    self.studies_skipped += 1
+                    continue
+                for series in held:
+                    if text(series, "Modality") in modalities and not _is_own(series):
+                        count = text(series, "NumberOfSeriesRelatedInstances").strip()
                         yield Series(
                             study_uid, text(series, "SeriesInstanceUID"), text(study, "StudyDate"), count
                         )
@@ -132,21 +190,27 @@ class Backfill:
         )
         senders = (Sender(ae_title="*", host=self.archive.host),)
         settings = self.settings.model_copy(update={"listener": own, "senders": senders})
-        self.stack.enter_context(closing(Listener(self.store, settings, origin=self.origin)))
+        self.stack.enter_context(closing(Listener(self.store, settings, handler=self._take)))
 
     def retrieve(self, series: Series) -> tuple[int, str | None]:
         """How many objects came, and what went wrong. Only a series that came whole counts as done."""
         query = item(
             QueryRetrieveLevel="SERIES", StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.uid
         )
+        self.stored.clear()
         if self.move_to:
             answers = self._offering(MOVE, "does not offer C-MOVE").send_c_move(query, self.move_to[0], MOVE)
         else:
             answers = self._offering(GET, "does not offer C-GET; try --move-to").send_c_get(query, GET)
         [final] = [status for status, _ in answers if status.get("Status") not in PENDING]
-        count = final.get("NumberOfCompletedSuboperations") or 0
+        # What arrived here counts, whatever the archive says that it sent.
+        count = self.stored.count(0)
+        listed = int(series.instances) if series.instances.isdecimal() else 0
+        expected = max(1, listed, len(self.stored), final.get("NumberOfCompletedSuboperations") or 0)
         if final.get("Status") != 0 or final.get("NumberOfFailedSuboperations"):
             return count, _status(final)
+        if count < expected:
+            return count, f"the archive reported success, but {count} of {expected} instances came"
         with self.store.write() as db:
             health.mark_backfilled(db, self._key(series))
         return count, None

@@ -3,26 +3,33 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
-from pydicom import Dataset
-from pydicom.uid import UID
 from pynetdicom import Association, build_context, evt
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification
 
-from retigon_node.dicom.build import item
 from retigon_node.dicom.header import RESULT_CLASSES, STORAGE_CLASSES
-from retigon_node.dicom.network import HARDEN, TRANSFER_SYNTAXES, application_entity, caller_of, unpadded
+from retigon_node.dicom.internals import HARDEN, StoreHandler, abort, fault_of, take_objects
+from retigon_node.dicom.network import (
+    TRANSFER_SYNTAXES,
+    application_entity,
+    caller_of,
+    log_contexts,
+    name_of,
+    unpadded,
+)
 from retigon_node.errors import ConfigError
-from retigon_node.headers import TOO_LARGE
-from retigon_node.intake.accept import Origin, Receipt, receive
-from retigon_node.intake.senders import host_matches, refuse
+from retigon_node.intake.accept import Origin, Refusal, receive
+from retigon_node.intake.senders import entry_for, host_matches, refuse
 from retigon_node.intake.server import MAX_ASSOCIATIONS, Server
+from retigon_node.log import log
 from retigon_node.settings import Settings
+from retigon_node.settings.intake import Sender
 from retigon_node.store.database import Store
+from retigon_node.text import one_line
 from retigon_node.tls import tls_context
 
 UNKNOWN_CALLER, UNKNOWN_CALLED = (1, 1, 3), (1, 1, 7)
@@ -39,52 +46,47 @@ class Service:
     handlers: Sequence[tuple[Any, Callable[..., Any]]]
 
 
-def store_status(store: Store, settings: Settings, event: evt.Event, origin: Origin) -> Dataset:
-    """Accept a C-STORE, and answer it."""
-    answer = receive(store, settings, event.encoded_dataset(), origin)
-    return (
-        item(Status=0)
-        if isinstance(answer, Receipt)
-        else item(Status=answer.status, ErrorComment=answer.comment)
-    )
+def storing(store: Store, settings: Settings, origin: Origin) -> StoreHandler:
+    """Accepts each C-STORE, and says how to answer it."""
+
+    def handle(data: bytes) -> tuple[int, str]:
+        answer = receive(store, settings, data, origin)
+        status, comment = (answer.status, answer.comment) if isinstance(answer, Refusal) else (0, "")
+        log.debug("answered", peer=origin.sender, bytes=len(data), status=f"{status:04X}")
+        return status, comment
+
+    return handle
 
 
-def _as_offered(context: PresentationContext, offers: Sequence[PresentationContext]) -> PresentationContext:
+def _storage_contexts(offers: Sequence[PresentationContext]) -> list[PresentationContext]:
     """In the caller's own order of preference, so that it need neither decompress nor compress."""
-    offered = [
-        s
-        for offer in offers
-        if offer.abstract_syntax == context.abstract_syntax
-        for s in offer.transfer_syntax
-    ]
-    assert context.abstract_syntax
-    usable = [syntax for syntax in offered if syntax in context.transfer_syntax] or context.transfer_syntax
-    ordered = build_context(context.abstract_syntax, [*usable])
-    ordered.scu_role, ordered.scp_role = context.scu_role, context.scp_role
-    return ordered
+    usable: dict[str, list[str]] = {}
+    for offer in offers:
+        if offer.abstract_syntax in (*STORAGE_CLASSES, *RESULT_CLASSES):
+            syntaxes = usable.setdefault(str(offer.abstract_syntax), [])
+            syntaxes += [syntax for syntax in offer.transfer_syntax if syntax in TRANSFER_SYNTAXES]
+    return [build_context(sop_class, syntaxes or None) for sop_class, syntaxes in usable.items()]
 
 
 class Listener:
     def __init__(
-        self, store: Store, settings: Settings, services: Sequence[Service] = (), origin: Origin | None = None
+        self,
+        store: Store,
+        settings: Settings,
+        services: Sequence[Service] = (),
+        handler: StoreHandler | None = None,
     ) -> None:
-        self.store, self.settings, self.origin = store, settings, origin or Origin("")
-        storage = Service(
-            [(sender.ae_title, sender.host) for sender in settings.senders],
-            [
-                build_context(sop_class, list(TRANSFER_SYNTAXES))
-                for sop_class in (*STORAGE_CLASSES, *RESULT_CLASSES)
-            ],
-            [(evt.EVT_C_STORE, self._store)],
-        )
-        self.services = [storage, *services]
+        """Listen at once. `handler` takes the objects, if they are not live photographs."""
+        self.store, self.settings, self.services, self.handler = store, settings, services, handler
         self._used: WeakSet[Association] = WeakSet()
         listener = settings.listener
         entity = application_entity(listener.ae_title)
         entity.maximum_associations = MAX_ASSOCIATIONS
         events = {
             evt.EVT_REQUESTED: self._admit,
-            evt.EVT_DIMSE_RECV: self._note_use,
+            evt.EVT_ACCEPTED: lambda event: log_contexts(event.assoc, caller_of(event.assoc)),
+            evt.EVT_REJECTED: self._crowded,
+            evt.EVT_DIMSE_RECV: lambda event: self._used.add(event.assoc),
             evt.EVT_CONN_CLOSE: self._closed,
         }
         try:
@@ -94,9 +96,7 @@ class Listener:
                 ssl_context=tls_context(listener.tls) if listener.tls else None,
                 evt_handlers=[HARDEN, *events.items()],
                 server_class=Server,
-                handshake_failed=lambda address, cause: refuse(
-                    store, f"?@{address}", f"the TLS handshake failed ({cause}): see listener.tls"
-                ),
+                refused=lambda address, cause: refuse(store, f"?@{address}", cause),
             )
         except OSError as error:
             raise ConfigError.cannot_listen("listener", listener.host, listener.port, error) from error
@@ -112,12 +112,14 @@ class Listener:
             unpadded(request.called_ae_title),
             self.settings.listener.ae_title,
         )
+        log.debug("association_requested", peer=caller_of(association), called=one_line(called))
+        sender = entry_for(self.settings.senders, calling, address)
         allowed = [
             service
             for service in self.services
             if any(title in ("*", calling) and host_matches(host, address) for title, host in service.callers)
         ]
-        if not allowed:
+        if not sender and not allowed:
             admit = f'add [[senders]] with ae_title = "{calling}" and host = "{address}"'
             self._reject(association, UNKNOWN_CALLER, f"not a listed sender: {admit}")
         elif called != own:
@@ -125,9 +127,14 @@ class Listener:
                 association, UNKNOWN_CALLED, f'it called "{called}", but listener.ae_title is "{own}"'
             )
         else:
-            offers = request.presentation_context_definition_list
-            contexts = [_as_offered(context, offers) for service in allowed for context in service.contexts]
-            association.acceptor.supported_contexts = [build_context(Verification), *contexts]
+            contexts = [
+                build_context(Verification),
+                *(one for service in allowed for one in service.contexts),
+            ]
+            if sender:
+                contexts += _storage_contexts(request.presentation_context_definition_list)
+                self._take_objects(association, sender)
+            association.acceptor.supported_contexts = contexts
             for service in allowed:
                 for kind, handler in service.handlers:
                     association.bind(kind, handler)
@@ -137,24 +144,33 @@ class Listener:
         association.acse.send_reject(*code)
         association.kill()
 
-    def _store(self, event: evt.Event) -> Dataset:
-        return store_status(
-            self.store, self.settings, event, replace(self.origin, sender=caller_of(event.assoc))
-        )
+    def _take_objects(self, association: Association, sender: Sender) -> None:
+        origin = Origin(caller_of(association))
+        handler = self.handler or storing(self.store, self.settings, origin)
 
-    def _note_use(self, event: evt.Event) -> None:
-        self._used.add(event.assoc)
+        def handle(data: bytes) -> tuple[int, str]:
+            self._used.add(association)
+            return handler(data)
+
+        take_objects(association, handle)
+
+    def _crowded(self, event: evt.Event) -> None:
+        """The one rejection that pynetdicom makes by itself."""
+        refuse(
+            self.store,
+            caller_of(event.assoc),
+            f"{MAX_ASSOCIATIONS} associations are open, which is the limit",
+        )
 
     def _closed(self, event: evt.Event) -> None:
         association = event.assoc
-        if getattr(association.dul.socket, "overflowed", False):
-            refuse(self.store, caller_of(association), TOO_LARGE)
+        log.debug("association_ended", peer=caller_of(association))
+        if fault := fault_of(association):
+            refuse(self.store, caller_of(association), f"the association was aborted: {fault}")
         elif association.rejected_contexts and association not in self._used:
             # Senders offer many classes that they never use, so only one that then sent nothing was refused.
             names = list(
-                dict.fromkeys(
-                    UID(context.abstract_syntax or "").name for context in association.rejected_contexts
-                )
+                dict.fromkeys(name_of(context.abstract_syntax) for context in association.rejected_contexts)
             )
             advice = (
                 "the worklist needs worklist = true"
@@ -174,4 +190,4 @@ class Listener:
         for association in self.server.active_associations:
             association.join(max(0, deadline - time.monotonic()))
             if association.is_established:
-                association.abort()
+                abort(association)
