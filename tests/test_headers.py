@@ -3,25 +3,15 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydicom.dataelem import RawDataElement
-from pydicom.tag import Tag
 
 from retigon_node.dicom.build import coded, item
 from retigon_node.dicom.header import read_header
 from retigon_node.findings import Eye
 from retigon_node.store.visits import patient_key
-from tests.rig.photographs import content, encoded, photograph, read
+from tests.rig.photographs import content, photograph
+from tests.rig.raw import written
 
 LATERALITY = "272741003"
-
-
-def written(dataset, **raw):
-    """With these values as they stand on the wire, whether pydicom likes them or not."""
-    dataset = read(encoded(dataset))
-    for keyword, (vr, value) in raw.items():
-        value += b" " * (len(value) % 2)
-        dataset[keyword] = RawDataElement(Tag(keyword), vr, len(value), value, 0, False, True)
-    return dataset
 
 
 def reported(node, pacs, source):
@@ -74,7 +64,16 @@ def test_an_untidy_value_still_gives_a_report_for_the_same_patient(node, pacs, k
 
 @pytest.mark.parametrize(
     ("image", "series", "code"),
-    [("R", "", "24028007"), ("", "L", "7771000"), ("", "", None), ("B", "", None), ("R", "L", None)],
+    [
+        ("R", "", "24028007"),
+        ("", "L", "7771000"),
+        ("", "", None),
+        ("B", "", None),
+        ("R", "L", None),
+        ("OD", "R", "24028007"),
+        ("os", "", "7771000"),
+        ("OU", "", None),
+    ],
 )
 def test_the_eye_is_reported_or_unknown(node, pacs, image, series, code):
     report, _ = reported(node, pacs, photograph(ImageLaterality=image, Laterality=series))

@@ -1,5 +1,6 @@
 """Associations, as real equipment makes them."""
 
+import re
 import socket
 import struct
 import threading
@@ -8,12 +9,16 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import structlog
 from pydicom import uid
 from pynetdicom import build_context
+from structlog.testing import capture_logs
 
+from retigon_node.dicom.structure import without_meta
+from retigon_node.dicom.wire import STATUS, read_command, store_request
 from tests.rig.basics import LOOPBACK, certificate, free_port, run, tool, wait_for
 from tests.rig.node import associate, store
-from tests.rig.photographs import photograph, saved, uncompressed
+from tests.rig.photographs import encoded, jpeg, photograph, retina, saved, uncompressed
 
 OP = uid.OphthalmicPhotography8BitImageStorage
 
@@ -151,6 +156,113 @@ def test_an_endless_data_set_is_cut_off_at_the_limit(node, monkeypatch):
     assert node.listen().send(uncompressed(np.zeros((2000, 2000, 3), np.uint8))) == [None]
     assert "above the limit" in wait_for(lambda: refusals(node))
     assert node.send(photograph()) == [0]
+
+
+def pdu(kind, body):
+    return struct.pack(">BxI", kind, len(body)) + body
+
+
+def fragment(control, data, context=1):
+    return pdu(4, struct.pack(">IBB", len(data) + 2, context, control) + data)
+
+
+def request(calling=b"CAMERA", version=1):
+    def field(kind, value):
+        return struct.pack(">BxH", kind, len(value)) + value
+
+    context = field(0x20, b"\1\0\0\0" + field(0x30, OP.encode()) + field(0x40, uid.JPEGBaseline8Bit.encode()))
+    user = field(0x50, field(0x51, struct.pack(">I", 16384)) + field(0x52, b"1.2"))
+    titles = struct.pack(">H2x16s16s32x", version, b"RETIGON".ljust(16), calling.ljust(16))
+    return pdu(1, titles + field(0x10, b"1.2.840.10008.3.1.1.1") + context + user)
+
+
+def speak(node, first, then=b""):
+    """Send an association request and, once it is answered, more. Then hang up; what came back last."""
+    with socket.create_connection((LOOPBACK, node.port), 60) as connection, suppress(ConnectionError):
+        connection.sendall(first)
+        answer = connection.recv(2**16)
+        if then:
+            connection.sendall(then)
+            connection.shutdown(socket.SHUT_WR)
+            answer = connection.recv(2**16)
+        return answer
+
+
+STORE = fragment(3, store_request(1, OP, "1.2"))
+FAULTS = {
+    "calling AE title is empty": (request(b""),),
+    "calling AE title is empty or not ASCII": (request("KAMERÄ".encode()),),
+    "another version": (request(version=2),),
+    "speaks TLS": (b"\x16\x03\x01\x02\x00\x01\x00",),
+    "other than DICOM": (b"GET / HTTP/1.1\r\n\r\n",),
+    "PDU of over 1 MiB": (b"\x01\x00\x7f\xff\xff\xff",),
+    "out of turn": (request(), request()),
+    "malformed P-DATA": (request(), pdu(4, b"\0\0\xff\xff\1\3")),
+    "malformed message": (request(), fragment(3, b"junk")),
+    "stopped in the middle of an object": (request(), STORE + fragment(0, b"half")),
+    "ended in the middle of a message": (request(), STORE[:20]),
+    "another message in the middle": (request(), STORE + STORE),
+    "context that was not accepted": (request(), fragment(3, store_request(1, OP, "1.2"), context=9)),
+}
+
+
+def test_every_abort_names_its_peer_and_cause(node):
+    node.listen()
+    for cause, said in FAULTS.items():
+        node.sql("DELETE FROM refusals")
+        speak(node, *said)
+        [(sender, reason)] = wait_for(lambda: node.sql("SELECT sender, reason FROM refusals"))
+        assert cause in reason
+        assert sender == ("CAMERA@127.0.0.1" if said[1:] else "?@127.0.0.1")
+    assert node.send(photograph()) == [0]
+
+
+def test_a_uid_of_seventy_characters_is_refused_with_its_cause(node):
+    long = "1." * 34 + "12"
+    data = bytes(without_meta(encoded(photograph(jpeg(retina(32)), SOPInstanceUID=long))))
+    answer = speak(node.listen(), request(), fragment(3, store_request(1, OP, long)) + fragment(2, data))
+    assert read_command(answer[12:])[STATUS] == b"\x00\xc0"
+    assert "CAMERA@127.0.0.1" in refusals(node)
+    assert "SOP Instance UID" in refusals(node)
+
+
+def test_one_association_too_many_is_named(node, stack, monkeypatch):
+    monkeypatch.setattr("retigon_node.intake.listener.MAX_ASSOCIATIONS", 1)
+    stack.callback(associate(node.listen().port, [build_context(OP)]).release)
+    assert node.send(photograph()) == [None]
+    assert "associations are open" in wait_for(lambda: refusals(node))
+
+
+@pytest.fixture
+def lines(stack):
+    """What is logged, at every level."""
+    stack.callback(structlog.configure, **structlog.get_config())
+    structlog.reset_defaults()
+    return stack.enter_context(capture_logs())
+
+
+def test_a_sender_that_aborts_or_hangs_up_between_objects_is_no_problem(node, lines):
+    associate(node.listen().port, [build_context(OP)]).abort()
+    speak(node, request())
+    wait_for(lambda: [line["event"] for line in lines].count("association_ended") >= 2)
+    assert node.sql("SELECT * FROM refusals") == []
+
+
+def test_the_debug_log_tells_an_associations_story_and_holds_no_identifier(node, lines):
+    source = photograph(AccessionNumber="ACC-77", PatientBirthDate="19600101")
+    offers = [build_context(OP, uid.JPEGBaseline8Bit), build_context(uid.CTImageStorage)]
+    association = associate(node.listen().port, offers)
+    association.send_c_store(source)
+    association.release()
+    wait_for(lambda: "association_ended" in str(lines))
+    for expected in (
+        "CAMERA@127.0.0.1",
+        "8 Bit Image Storage in JPEG Baseline",
+        "CT Image Storage (abstract",
+        "0000",
+    ):
+        assert expected in str(lines)
+    assert not re.search(r"DEMO-1|Demo|ACC-77|19600101|2\.25\.", str(lines))
 
 
 def test_tls_admits_only_a_known_certificate_and_a_stalled_handshake_blocks_nobody(new_node, tmp_path, stack):

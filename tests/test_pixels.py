@@ -1,5 +1,7 @@
 """Every encoding of a photograph, and every way that its pixels can be wrong."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,9 +14,19 @@ from retigon_node.dicom.build import coded, item
 from retigon_node.errors import UnreadableError
 from retigon_node.findings import Outcome
 from retigon_node.grading import dicom_subjects, file_subjects, grade
-from retigon_node.images import same_picture, signature
+from retigon_node.images import open_image, same_picture, signature
 from tests.rig.basics import run, tool
-from tests.rig.photographs import encoded, jpeg, jpeg_2000, photograph, retina, saved, shot, uncompressed
+from tests.rig.photographs import (
+    encoded,
+    jpeg,
+    jpeg_2000,
+    photograph,
+    read,
+    retina,
+    saved,
+    shot,
+    uncompressed,
+)
 
 EYE = retina(900)
 RGB, YBR = np.asarray(EYE), np.asarray(EYE.convert("YCbCr"))
@@ -34,6 +46,23 @@ def planar():
     return dataset
 
 
+def without_planar_configuration(dataset):
+    del dataset.PlanarConfiguration
+    return dataset
+
+
+def palette():
+    indexed = EYE.quantize(256, dither=Image.Dither.FLOYDSTEINBERG)
+    dataset = uncompressed(indexed, SamplesPerPixel=1, PhotometricInterpretation="PALETTE COLOR")
+    for colour, table in zip(
+        ("Red", "Green", "Blue"), np.reshape(indexed.getpalette(), (-1, 3)).T, strict=True
+    ):
+        dataset.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [len(table), 0, 16])
+        dataset.add_new(f"{colour}PaletteColorLookupTableData", "OW", (table * 257).astype("<u2").tobytes())
+    return without_planar_configuration(dataset), np.asarray(indexed.convert("RGB"))
+
+
+SIXTEEN_BITS = {"BitsAllocated": 16, "BitsStored": 16, "HighBit": 15}
 ENCODINGS = {
     "JPEG 4:2:2": lambda: photograph(jpeg(EYE)),
     "JPEG 4:2:0": lambda: photograph(jpeg(EYE, subsampling="4:2:0")),
@@ -80,6 +109,94 @@ def test_every_encoding_gives_the_same_result(model, name, tmp_path):
     assert found.outcome is expected.outcome is Outcome.NO_GLAUCOMA
     assert found.probability == pytest.approx(expected.probability, abs=0.05)
     assert same_picture(*(signature(subject.photo) for subject in subjects))
+
+
+WIDE = EYE.crop((0, 50, 900, 850))
+ONE_READING = {
+    "palette colour": palette,
+    "8 bits under 16": lambda: (uncompressed(RGB.astype("<u2"), **SIXTEEN_BITS), RGB),
+    "10 bits under 16": lambda: (uncompressed(RGB.astype("<u2") << 2, **SIXTEEN_BITS), RGB),
+    "12 bits under 16": lambda: (uncompressed(RGB.astype("<u2") << 4, **SIXTEEN_BITS), RGB),
+    "16 bits": lambda: (uncompressed(RGB.astype("<u2") * 257, **SIXTEEN_BITS), RGB),
+    "a dim 16 bits": lambda: (uncompressed(RGB.astype("<u2") // 4 * 256, **SIXTEEN_BITS), RGB // 4),
+    "16 stored of 8 allocated": lambda: (uncompressed(RGB, BitsStored=16), RGB),
+    "a JPEG said to have 16 bits": lambda: (photograph(jpeg(EYE), **SIXTEEN_BITS), RGB),
+    "rows and columns swapped": lambda: (photograph(jpeg(WIDE), Rows=900, Columns=800), np.asarray(WIDE)),
+    "interleaved, unsaid": lambda: (without_planar_configuration(uncompressed(RGB)), RGB),
+    "planar, unsaid": lambda: (without_planar_configuration(planar()), RGB),
+}
+
+
+@pytest.mark.parametrize("name", ONE_READING)
+def test_pixels_that_have_one_reading_are_read(name):
+    dataset, expected = ONE_READING[name]()
+    [subject] = dicom_subjects(encoded(dataset))
+    assert subject.problem is None
+    assert np.abs(subject.photo.pixels.astype(int) - expected).mean() < 1.5
+
+
+@pytest.mark.parametrize("command", [("dcmcjpeg", "+e1"), ("dcmcjpls",)], ids=["JPEG Lossless", "JPEG-LS"])
+def test_a_lossless_stream_is_believed_over_its_header(command, tmp_path):
+    run(tool(command[0]), *command[1:], saved(uncompressed(WIDE), tmp_path / "a.dcm"), tmp_path / "b.dcm")
+    dataset = without_planar_configuration(read((tmp_path / "b.dcm").read_bytes()))
+    dataset.update(item(Rows=900, Columns=800, **SIXTEEN_BITS))
+    assert next(dicom_subjects(encoded(dataset))).photo.pixels.tobytes() == WIDE.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: photograph(PixelData=None), "the object has no pixels"),
+        (lambda: photograph(Rows=901), "their size is not the header's"),
+        (lambda: photograph(Rows=None), "the header has no Rows"),
+        (lambda: uncompressed(RGB, Rows=1000), "there are fewer than the header's"),
+        (lambda: with_stream(b"no JPEG at all"), "the stream is not JPEG"),
+        (lambda: with_stream(shot()[:180]), "they are damaged"),
+    ],
+)
+def test_pixels_that_cannot_be_read_have_their_cause_in_plain_words(make, cause):
+    [subject] = dicom_subjects(make())
+    assert cause in subject.problem
+    assert re.fullmatch(r"[\w ,'()]+", subject.problem)
+
+
+def with_stream(stream):
+    dataset = photograph()
+    dataset.PixelData = encapsulate([stream])
+    return dataset
+
+
+TURNS = {
+    2: (Image.Transpose.FLIP_LEFT_RIGHT, "R\\F"),
+    3: (Image.Transpose.ROTATE_180, "R\\H"),
+    4: (Image.Transpose.FLIP_TOP_BOTTOM, "L\\H"),
+    5: (Image.Transpose.TRANSPOSE, "F\\L"),
+    6: (Image.Transpose.ROTATE_90, "F\\R"),
+    7: (Image.Transpose.TRANSVERSE, "H\\R"),
+    8: (Image.Transpose.ROTATE_270, "H\\L"),
+}
+
+
+def turned(image, orientation):
+    """As a JPEG that says so in EXIF, and as two DICOM objects, by that and by Patient Orientation."""
+    exif, (turn, directions) = Image.Exif(), TURNS[orientation]
+    exif[0x0112] = orientation
+    stream = jpeg(image.transpose(turn), exif=exif)
+    by_header = photograph(jpeg(image.transpose(turn)), PatientOrientation=directions.split("\\"))
+    return stream, [encoded(photograph(stream, PatientOrientation=["L", "F"])), encoded(by_header)]
+
+
+@pytest.mark.parametrize("orientation", TURNS)
+def test_a_headers_orientation_says_where_the_top_is_and_leaves_the_pixels(orientation):
+    marked = np.zeros((64, 64, 3), np.uint8)
+    marked[:16, 16:48, 0] = marked[16:48, 48:, 2] = 255  # Red at the top, blue at the right.
+    stream, objects = turned(Image.fromarray(marked), orientation)
+    assert np.abs(np.asarray(ImageOps.exif_transpose(open_image(stream))) - marked.astype(int)).mean() < 8
+    for data in objects:
+        photo = next(dicom_subjects(data)).photo
+        right = photo.up + (-np.pi / 2 if photo.mirrored else np.pi / 2)
+        for angle, channel in ((photo.up, 0), (right, 2)):
+            assert photo.pixels[round(32 - 24 * np.cos(angle)), round(32 + 24 * np.sin(angle)), channel] > 200
 
 
 @pytest.mark.parametrize(("side", "options"), [(3104, {}), (3101, {}), (3103, {"num_resolutions": 2})])
@@ -154,11 +271,16 @@ def test_a_photograph_is_graded_upright(model, tmp_path):
     "attributes",
     [
         {"ImageType": ["ORIGINAL", "PRIMARY", "", kind]}
-        for kind in ("IR", "REDFREE", "RED FREE", "FA", "ICG", "FAFGREEN", "OPTOMAPPLUS RG")
+        for kind in ("IR", "REDFREE", "RED FREE", "FA", "ICG", "FAFGREEN", "OPTOMAPPLUS RG", "MONTAGE")
     ]
     + [
         {"PhotometricInterpretation": "MONOCHROME2"},
         {"SamplesPerPixelUsed": 2},
+        {"HorizontalFieldOfView": 200.0},
+        {"AcquisitionDeviceTypeCodeSequence": [coded("397522002", "SCT", "Keratoscope")]},
+        {"AnatomicRegionSequence": [coded("29445007", "SCT", "Conjunctiva")]},
+        {"AnatomicRegionSequence": [coded("T-AA810", "SRT", "Eyelid")]},
+        {"PrimaryAnatomicStructureSequence": [coded("78076003", "SCT", "Lens")]},
         {"ContrastBolusAgentSequence": [coded("350086004", "SCT", "Fluorescein")]},
         {"AcquisitionDeviceTypeCodeSequence": [coded("R-1021B", "SRT", "External Camera")]},
         {"AcquisitionDeviceTypeCodeSequence": [coded("392012008", "SCT", "OCT scanner")]},

@@ -96,5 +96,13 @@ def read_receipt(body: bytes, media_type: str) -> list[Entry]:
             for tag in (FAILED, OTHER_FAILURES, STORED)
             for item in _values(receipt, tag)
         ]
-    except (ElementTree.ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (
+        ElementTree.ParseError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        OverflowError,
+    ):
         return []
