@@ -1,21 +1,26 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
+from typer.testing import CliRunner
 
-from retigon_node.evaluation.metrics import weighted_auroc
-from tests.rig.basics import run
-from tests.rig.node import RETIGON
+from retigon_node.cli.app import app
+from retigon_node.evaluation.intervals import rate, weighted_auroc
 
 
 def evaluate(folder, lines, *options):
     (folder / "scores.csv").write_text("\n".join(lines))
     options = ("--predictions", "--threshold", "0.5", "--out", folder / "report.html", *options)
-    run(RETIGON, "evaluate", folder / "scores.csv", *options)
-    return json.loads((folder / "report.json").read_text(), parse_constant=pytest.fail)
+    done = CliRunner().invoke(
+        app, ["evaluate", *map(str, (folder / "scores.csv", *options))], catch_exceptions=False
+    )
+    return json.loads((folder / "report.json").read_text(), parse_constant=pytest.fail) | {
+        "said": done.output
+    }
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.integers(1, 4)), min_size=1))
@@ -41,6 +46,23 @@ def test_figures_worked_out_by_hand(tmp_path):
     assert photograph["without_flagged"]["sensitivity"] == 0.5
     assert [results["per"][level]["cases"] for level in ("eye", "patient")] == [6, 5]
     assert results["at_prevalence"]["ppv"] == pytest.approx((0.1 / 3) / (0.1 / 3 + 0.9 / 4))
+    counts = {
+        label: [o["cases"] for o in outcomes.values()] for label, outcomes in photograph["outcomes"].items()
+    }
+    assert counts == {"glaucoma": [1, 1, 0, 1], "no_glaucoma": [1, 0, 1, 2]}
+    assert results["per"]["patient"]["outcomes"]["glaucoma"]["no_glaucoma"]["cases"] == 0
+    cuts = {
+        row["threshold"]: (row["sensitivity"], row["specificity"], row["in_use"])
+        for row in results["thresholds"]
+    }
+    assert (cuts[0.2], cuts[0.5], cuts[0.8]) == ((1, 1 / 3, False), (2 / 3, 2 / 3, True), (1 / 3, 1, False))
+    assert [[error["line"] for error in errors] for errors in results["errors"].values()] == [[3], [5]]
+    every_case, verdicts = (
+        line.split()
+        for line in results["said"].splitlines()
+        if line.startswith("photographs") and "(" in line
+    )
+    assert (every_case[1::3][:2], verdicts[1::3][:2]) == (["6", "0.667"], ["5", "0.500"])
     page = (tmp_path / "report.html").read_text()
     assert "&lt;b&gt;" in page
     assert "http" not in page.replace("data:image", "").partition("base64")[0]
@@ -60,13 +82,70 @@ def test_known_effects_are_recovered(tmp_path):
             24 + 3 * myopic,
             40 + number % 40,
         )
-        lines.append(",".join(map(str, (*cells, int(reader)))))
+        lines.append(",".join(map(str, (*cells, int(reader) if number < 600 else ""))))
     results = evaluate(tmp_path, lines, "--reader", "reader")
     [myopia] = [odds for odds in results["flagging_odds"] if odds["factor"].startswith("high_myopia: yes")]
     assert 1 < myopia["interval"][0] < 3 < myopia["interval"][1]
     for comparison in results["readers"]:
-        assert comparison["interval"] == pytest.approx([0.15, 0.15], abs=0.06)
+        assert comparison["interval"] == pytest.approx([0.15, 0.15], abs=0.13)
         assert comparison["interval"][0] < comparison["difference"] < comparison["interval"][1]
     assert len(results["readers"]) == 3
     low, high = results["per"]["photograph"]["all"]["auroc_interval"]
     assert 0.87 < low < 0.9 < high < 0.93
+
+
+def rates(node):
+    """Every rate in the results, with its interval."""
+    names = {
+        "flagged",
+        "ungradable",
+        "share",
+        "sensitivity",
+        "specificity",
+        "ppv",
+        "npv",
+        "missed",
+        "reviews",
+        "human",
+    }
+    for name, value in node.items() if isinstance(node, dict) else enumerate(node):
+        if isinstance(value, dict | list):
+            yield from rates(value)
+        elif name in names and value is not None:
+            yield value, node[f"{name}_interval"]
+
+
+def test_every_rate_has_an_interval_and_errors_are_named_by_case(tmp_path):
+    lines = [
+        f"{100 + n},{n % 2},{0.1 + 0.8 * (n % 2 != (n in (3, 8)))},p{n},{n % 2},model" for n in range(20)
+    ]
+    results = evaluate(tmp_path, ["Case,label,probability,patient,dr,selection", *lines], "--reader", "dr")
+    found = list(rates(results))
+    assert len(found) > 100
+    assert all(low <= value <= high and low < high for value, (low, high) in found)
+    # Wilson's, for 9 of 10.
+    assert results["per"]["photograph"]["all"]["sensitivity_interval"] == pytest.approx(
+        [0.5958, 0.9821], abs=1e-4
+    )
+    assert "With glaucoma, cleared: case 103." in results["said"]
+    assert "Without glaucoma, referred: case 108." in results["said"]
+    assert "selected 20 labelled photographs" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("truth", "alike"), [(0.5, 0), (0.8, 0.5), (0.95, 1)])
+def test_intervals_cover_the_truth_when_a_patients_photographs_are_alike(truth, alike):
+    rng, covered = np.random.default_rng(0), []
+    cases = pd.DataFrame({"patient": np.repeat(range(60), rng.integers(1, 7, 60))})
+    for _ in range(600):
+        own, patients = rng.random(len(cases)), rng.random(60)[cases.patient]
+        happened = pd.Series(np.where(rng.random(len(cases)) < alike, patients, own) < truth)
+        low, high = rate("it", cases, happened)["it_interval"]
+        covered.append(low <= truth <= high)
+    assert 0.92 < np.mean(covered) < 0.985
+
+
+@pytest.mark.parametrize("rows", [["1,0.9,a"], ["0,0.1,a", "0,,b"], ["1,,a", "0,,b"], ["1,0.9,a", "0,0.1,a"]])
+def test_a_table_with_next_to_nothing_in_it_gives_a_report(tmp_path, rows):
+    results = evaluate(tmp_path, ["label,probability,patient", *rows])
+    assert results["per"]["photograph"]["cases"] == len(rows)
+    assert results["per"]["photograph"]["all"]["auroc_interval"] is None

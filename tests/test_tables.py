@@ -49,7 +49,10 @@ def test_any_way_of_saving_means_the_same(read, separator, newline, start, spell
         (CLEAN.replace("26.5", "26,5"), "line 2 has more cells"),
         (CLEAN.replace("p2", ""), "line 3: patient"),
         (CLEAN.replace("eye", "label"), "two columns named label"),
-        (CLEAN.replace("patient", "who"), "no header row with the columns path, label, patient"),
+        (CLEAN.replace("patient", "who"), "no column named patient. Its columns are: path, label, who,"),
+        ("Clinic\n" + CLEAN.replace(",", ";").replace("label", "dx"), "no column named label"),
+        ("a,b\n1,2", "no header row with the columns path, label, patient"),
+        ("", "no header row"),
         (CLEAN.partition("\n")[0], "no rows"),
     ],
 )

@@ -7,9 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from retigon_node.cli.options import BundleFolder, Device, DeviceChoice, Float32, Json, runtime_for
-from retigon_node.cli.output import print_json, print_table, progress, say
+from retigon_node.cli.figures import print_calibration, print_evaluation
+from retigon_node.cli.options import BundleFolder, Device, DeviceChoice, Exit, Float32, Json
+from retigon_node.cli.output import print_json, progress, say
+from retigon_node.cli.runtime import Point, proven_runtime
 from retigon_node.errors import ConfigError
+from retigon_node.findings import OperatingPoint
 
 Table = Annotated[Path, typer.Argument(help="A CSV of photographs with the columns path, label and patient.")]
 NewBundle = Annotated[Path, typer.Option(help="The folder for the new bundle.")]
@@ -23,82 +26,99 @@ def train(
         str | None,
         typer.Option(help="Keep stage 1 of this bundle, or of the 'shipped' one, so no masks are needed."),
     ] = None,
+    classifier: Annotated[
+        str | None, typer.Option(help="Keep stage 2 of this bundle, or of the 'shipped' one.")
+    ] = None,
+    teacher: Annotated[
+        str | None,
+        typer.Option(
+            help="Outline the photographs that have no mask with stage 1 of this bundle, or 'shipped'."
+        ),
+    ] = None,
     leave_out: Annotated[list[str] | None, typer.Option(help="Do not use this source. Repeatable.")] = None,
     swad: Annotated[bool, typer.Option(help="Average the weights over the loss valley.")] = True,
 ) -> None:
     """Make a model bundle. Run the same command again to resume."""
     from retigon_node.evaluation.photos import check_sources, read_photos
     from retigon_node.model.bundle import load_bundle
+    from retigon_node.model.device import has_torch, install_command
     from retigon_node.training.recipe import load_recipe
 
+    if not has_torch():
+        raise ConfigError(f"Training needs the train extra. Run: {install_command('train')}")
     plan, rows, left_out = load_recipe(recipe), read_photos(table), [name.lower() for name in leave_out or ()]
     check_sources(rows, left_out)
-    stage_1 = load_bundle(None if segmenter == "shipped" else Path(segmenter)) if segmenter else None
+    stage_1, stage_2, outliner = (
+        load_bundle(None if name == "shipped" else Path(name)) if name else None
+        for name in (segmenter, classifier, teacher)
+    )
     from retigon_node.training.train import train
 
     with progress() as bar:
         used = [row for row in rows if row.source not in left_out]
-        manifest = train(plan, used, out.resolve(), runtime_for(Device.AUTO), bar, stage_1=stage_1, swad=swad)
+        manifest = train(
+            plan,
+            used,
+            out.resolve(),
+            proven_runtime(Device.AUTO, None),
+            bar,
+            stage_1=stage_1,
+            stage_2=stage_2,
+            teacher=outliner,
+            swad=swad,
+        )
     say(f"Wrote {manifest.version} to {out}, validation AUROC {manifest.training.validation_auroc:.3f}.")
     say(f"Measure it with `retigon evaluate`. The checkpoints in {out}.work can be removed.")
-
-
-def _print_figures(groups: dict[str, Any]) -> None:
-    print_table(
-        ("", "Cases", "Ungradable", "Flagged", "AUROC", "Sensitivity", "Specificity", "Calibration error"),
-        (
-            (
-                name,
-                g["cases"],
-                g["ungradable"],
-                g["flagged"],
-                g["all"]["auroc"],
-                g["without_flagged"]["sensitivity"],
-                g["without_flagged"]["specificity"],
-                g["all"]["calibration_error"],
-            )
-            for name, g in groups.items()
-        ),
-    )
-    say("Sensitivity and specificity are among the cases given a verdict.", "dim")
 
 
 def calibrate(
     table: Table,
     out: NewBundle,
     bundle: BundleFolder = None,
+    camera: Annotated[
+        str | None, typer.Option("--camera", "--source", help="Only the rows with this in the source column.")
+    ] = None,
     sensitivity: Annotated[
         float | None, typer.Option(min=0.5, max=1, help="Aim for this, not the best G-mean.")
     ] = None,
     specificity: Annotated[
-        float | None, typer.Option(min=0.5, max=1, help="Aim for this, not the best G-mean.")
+        float | None, typer.Option(min=0.5, max=1, help="Aim for this. With both, more may go to review.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Write the bundle even if it is worse.")] = False,
     device: DeviceChoice = Device.AUTO,
     as_json: Json = False,
 ) -> None:
-    """Fit a bundle's thresholds to a site's labelled photographs, as a new bundle."""
-    from retigon_node.evaluation.calibrate import calibrate
+    """Fit a bundle's thresholds to a site's labelled photographs, as a new bundle.
+
+    Exits with 1, and writes nothing, if they are worse than the bundle's own.
+    """
+    from retigon_node.evaluation.calibrate import calibrate, fair_sample, write_bundle
     from retigon_node.evaluation.photos import read_photos
     from retigon_node.evaluation.thresholds import Aim
     from retigon_node.model.bundle import load_bundle
+    from retigon_node.model.pipeline import Model
 
-    if sensitivity and specificity:
-        raise ConfigError("One threshold can aim at --sensitivity or at --specificity, not both.")
+    if out.exists() and any(out.iterdir()):
+        raise ConfigError(f"{out} is not empty. Choose another --out.")
+    base, listed = (
+        load_bundle(bundle),
+        read_photos(table, ("path", "label", "patient", *(["source"] if camera else []))),
+    )
+    rows, notes = fair_sample(listed, camera and camera.strip().lower(), base.manifest)
+    for note in notes:
+        say(note, "yellow", stderr=True)
     with progress() as bar:
-        manifest, before, after = calibrate(
-            load_bundle(bundle),
-            read_photos(table),
-            out,
-            Aim(sensitivity, specificity),
-            runtime_for(device),
-            bar,
-        )
+        model = Model(base, proven_runtime(device, bundle))
+        result = calibrate(model, rows, Aim(sensitivity, specificity), bar)
+    written = force or not result.objections
+    if written:
+        write_bundle(base, result.manifest, out)
+    summary = result.summary() | {"written": written, "notes": notes}
     if as_json:
-        print_json({"version": manifest.version, "before": before, "after": after})
-        return
-    say("On the third of the patients that the thresholds were not fitted to:")
-    _print_figures({"before": before, "after": after})
-    say(f"Wrote bundle {manifest.version} to {out}. Use it with model.bundle, or a camera's bundle.")
+        print_json(summary)
+    else:
+        print_calibration(summary, out)
+    raise typer.Exit(0 if written else Exit.PROBLEM)
 
 
 class Rows(StrEnum):
@@ -116,9 +136,12 @@ def evaluate(
     ),
     bundle: BundleFolder = None,
     split: Annotated[
-        Rows, typer.Option(help="unseen leaves out the patients that the bundle was trained on.")
+        Rows,
+        typer.Option(help="unseen leaves out the patients that the bundle was trained or calibrated on."),
     ] = Rows.UNSEEN,
-    source: Annotated[list[str] | None, typer.Option(help="Only this source. Repeatable.")] = None,
+    source: Annotated[
+        list[str] | None, typer.Option("--source", "--camera", help="Only this source. Repeatable.")
+    ] = None,
     by: Annotated[
         list[str] | None, typer.Option(help="Also give figures by this column. Repeatable.")
     ] = None,
@@ -135,12 +158,13 @@ def evaluate(
     stability: Annotated[
         bool, typer.Option("--stability", help="Also grade resized, mirrored and recompressed copies.")
     ] = False,
+    operating_point: Point = OperatingPoint.BALANCED,
     device: DeviceChoice = Device.AUTO,
     float32: Float32 = False,
     as_json: Json = False,
 ) -> None:
     """Measure a bundle on labelled photographs: an HTML report with plots, and JSON."""
-    from retigon_node.evaluation import evaluate, probes
+    from retigon_node.evaluation import evaluate, fairness, probes
     from retigon_node.evaluation.photos import check_sources, read_photos, require_files
     from retigon_node.evaluation.predictions import predict, recorded
     from retigon_node.evaluation.report import html_report
@@ -158,12 +182,14 @@ def evaluate(
     )
     check_sources(rows, sources)
     rows, loaded = [row for row in rows if not sources or row.source in sources], load_bundle(bundle)
-    if split is Rows.UNSEEN and not predictions:
-        rows, listed = evaluate.unseen(rows, loaded.manifest), len(rows)
-        if left_out := listed - len(rows):
-            say(f"Left out {left_out} rows of the bundle's training and validation patients.", stderr=True)
-    elif split not in (Rows.UNSEEN, Rows.ALL):
+    if split not in (Rows.UNSEEN, Rows.ALL):
         rows = [row for row in rows if row.split(loaded.manifest.training.seed).value == split.value]
+    notes: list[str] = []
+    if bundle or not predictions:  # Recorded scores may be any model's, unless a bundle is named.
+        keep_trained = predictions or split is not Rows.UNSEEN
+        rows, notes = fairness.fair_rows(
+            rows, loaded.manifest, keep_trained=keep_trained, keep_calibrated=split is Rows.ALL
+        )
     evaluate.check_columns(rows, groups)
     out.parent.mkdir(parents=True, exist_ok=True)
     probed: dict[str, Any] = {}
@@ -172,18 +198,22 @@ def evaluate(
     else:
         require_files(rows)
         with progress() as bar:
-            runtime = runtime_for(device, float32)
-            model = Model(loaded, runtime)
+            runtime = proven_runtime(device, bundle, float32=float32)
+            model = Model(loaded, runtime, operating_point)
             said = predict(model, rows, runtime.batch, bar)
             probed = {
                 "outlines": probes.outlines(said),
                 "stability": probes.stability(model, said, bar) if stability else [],
             }
+    notes += fairness.cautions(rows, (finding.model for _, finding in said), loaded.manifest)
+    for note in notes:
+        say(note, "yellow", stderr=True)
     results = evaluate.evaluate(said, by=groups, readers=readers, prevalence=prevalence) | probed
+    results["notes"] = notes
     out.with_suffix(".html").write_text(html_report(results, said), "utf-8")
     out.with_suffix(".json").write_text(json.dumps(results, indent=2))
     if as_json:
         print_json(results)
     else:
-        _print_figures({"all": results["per"]["photograph"], **results["by"]["source"]})
+        print_evaluation(results)
         say(f"Wrote {out.with_suffix('.html')} and {out.with_suffix('.json')}.")

@@ -1,25 +1,64 @@
 """`retigon calibrate`: the same networks with a site's own thresholds, as a new bundle."""
 
 import hashlib
+import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich.progress import Progress
 
-from retigon_node.errors import ConfigError, TableError
-from retigon_node.evaluation.metrics import Figures, figures
-from retigon_node.evaluation.photos import Row, require_files
+from retigon_node.errors import TableError
+from retigon_node.evaluation.fairness import SITE, patient_mark, trained_on
+from retigon_node.evaluation.intervals import Figures
+from retigon_node.evaluation.metrics import figures
+from retigon_node.evaluation.photos import Row, check_sources, require_files
 from retigon_node.evaluation.predictions import as_frame
 from retigon_node.evaluation.thresholds import Aim, fit_thresholds, score_rows
-from retigon_node.findings import Finding
-from retigon_node.model.bundle import FILES, Bundle, Manifest, Thresholds, write_manifest
-from retigon_node.model.decision import decide, probability_of
+from retigon_node.findings import Finding, Outcome
+from retigon_node.model.bundle import GRAPHS, Bundle, Calibration, Manifest, Thresholds, write_manifest
+from retigon_node.model.decision import decide, log_odds, probability_of, review_band
 from retigon_node.model.pipeline import Model, Score
-from retigon_node.model.runtime import Runtime
+from retigon_node.text import counted
 
 MIN_PATIENTS = 45
 """Of each class: 30 to fit and 15 to check."""
+TOLERANCE = 0.02
+"""How far one rate may fall, unasked, while the other rises."""
+RATES = ("sensitivity", "specificity")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrated:
+    base: Manifest
+    manifest: Manifest
+    before: Figures
+    after: Figures
+    """Like `before`, on the third of the patients that the thresholds were not fitted to."""
+    objections: list[str]
+    """Each way in which the new thresholds are worse. With none, they are recommended."""
+
+    def summary(self) -> Figures:
+        """The public JSON form."""
+        old, new = self.base.thresholds, self.manifest.thresholds
+        return {
+            "version": self.manifest.version,
+            "recommended": not self.objections,
+            "objections": self.objections,
+            "thresholds": {"before": _described(old, old), "after": _described(new, old)},
+            "before": self.before,
+            "after": self.after,
+        }
+
+
+def _described(thresholds: Thresholds, base: Thresholds) -> Figures:
+    """With where its cuts lie on the probabilities that `base` gives, since calibration rescales them."""
+    low, high = review_band(thresholds)
+    cuts = {"clear_below": low, "decision": thresholds.decision, "refer_from": high}
+    logits = {name: (log_odds(cut) - thresholds.bias) * thresholds.temperature for name, cut in cuts.items()}
+    on_old_scale = {name: probability_of(logit, base) for name, logit in logits.items()}
+    return thresholds.model_dump() | cuts | {"on_old_scale": on_old_scale}
 
 
 def _patients_by_class(rows: Sequence[Row], note: str) -> tuple[set[str], set[str]]:
@@ -33,49 +72,105 @@ def _patients_by_class(rows: Sequence[Row], note: str) -> tuple[set[str], set[st
     return affected, healthy
 
 
-def _fair_sample(rows: Sequence[Row]) -> list[Row]:
-    labelled = [row for row in rows if row.label is not None and not row.external]
-    fair = [row for row in labelled if not row.chosen_by_model]
-    note = (
+def fair_sample(rows: Sequence[Row], camera: str | None, manifest: Manifest) -> tuple[list[Row], list[str]]:
+    """The rows to calibrate on, and sentences on their limits. Raises `TableError` if they are too few."""
+    if camera:
+        check_sources(rows, [camera])
+    labelled = [
+        row for row in rows if row.label is not None and not row.external and camera in (None, row.source)
+    ]
+    fair, notes = [row for row in labelled if not row.chosen_by_model], []
+    unfair = (
         f", after leaving out {len(labelled) - len(fair)} photographs that the model or a reviewer selected, "
         "which are no fair sample. Label consecutive patients, or set review.audit_share"
     )
-    _patients_by_class(fair, note if len(fair) < len(labelled) else "")
-    return fair
+    _patients_by_class(fair, unfair if len(fair) < len(labelled) else "")
+    require_files(fair)
+    if len(cameras := sorted({row.source for row in fair})) > 1:
+        notes.append(
+            f"These thresholds are for {', '.join(cameras)} together. --camera fits one camera's own."
+        )
+    if seen := sum(trained_on(fair, manifest)):
+        notes.append(f"The networks were trained on {counted(seen, 'row')} of these, which flatter them.")
+    return fair, notes
 
 
-def _measured(scored: Sequence[tuple[Row, Score]], model: Model, thresholds: Thresholds) -> Figures:
-    def finding(score: Score) -> Finding:
-        probability = probability_of(score.logit, thresholds)
-        outcome, _ = decide(probability, model.familiarity.distance(score.features), thresholds)
-        return Finding(outcome=outcome, model="", probability=probability, threshold=thresholds.decision)
+def objections(before: Figures, after: Figures, aim: Aim) -> Iterator[str]:
+    """Why `after` is worse. A loss is accepted only as the price of an aim, or of clearing fewer ill eyes."""
+    aims = {"sensitivity": aim.sensitivity, "specificity": aim.specificity}
+    # Thresholds that aim at both get there by sending cases to review, so only their verdicts count.
+    views = {"without_flagged": "among verdicts"} | (
+        {} if all(aims.values()) else {"all": "among all scored"}
+    )
+    for view, among in views.items():
+        old, new = ({name: figures[view][name] or 0.0 for name in RATES} for figures in (before, after))
+        balance = math.prod(new.values()) - math.prod(old.values())
+        for name, other in (RATES, RATES[::-1]):
+            wanted, wanted_of_other = aims[name], aims[other]
+            if wanted:
+                accepted = new[name] >= wanted - TOLERANCE and new[other] > old[other]
+            elif wanted_of_other:
+                accepted = old[other] < min(wanted_of_other, new[other])
+            else:
+                accepted = name == "specificity" and balance > 0
+            allowed = TOLERANCE if new[other] > old[other] else 0
+            if new[name] < old[name] - allowed and not accepted:
+                yield f"{name.capitalize()} {among} falls from {old[name]:.2f} to {new[name]:.2f}."
+    for name, wanted in aims.items():
+        reached, bounds = after["without_flagged"][name], after["without_flagged"][f"{name}_interval"]
+        if wanted and bounds and bounds[1] < wanted:
+            yield f"{name.capitalize()} among verdicts is {reached:.2f}, clearly short of {wanted:g}."
 
-    return figures(as_frame([(row, finding(score)) for row, score in scored]))
 
-
-def calibrate(
-    bundle: Bundle, rows: Sequence[Row], out: Path, aim: Aim, runtime: Runtime, progress: Progress
-) -> tuple[Manifest, Figures, Figures]:
-    """The new manifest, and figures before and after on the third of the patients not fitted to."""
-    if out.exists() and any(out.iterdir()):
-        raise ConfigError(f"{out} is not empty. Choose another --out.")
-    rows = _fair_sample(rows)
-    require_files(rows)
-    model, base = Model(bundle, runtime), bundle.manifest
+def calibrate(model: Model, rows: Sequence[Row], aim: Aim, progress: Progress) -> Calibrated:
+    """Fit thresholds to two thirds of the patients of a `fair_sample`, and judge them on the rest."""
+    base = model.manifest
     scored = list(score_rows(model.networks, rows, progress, "Grading"))
     lots = {row.patient: row.lot(base.training.seed + 1) for row in rows}
     classes = _patients_by_class([row for row, _ in scored], " with a gradable photograph")
     held_out = {patient for patients in classes for patient in sorted(patients, key=lots.__getitem__)[::3]}
-    thresholds = fit_thresholds(
-        [pair for pair in scored if pair[0].patient not in held_out], model.familiarity, aim
-    )
+    fitted = [(row, score) for row, score in scored if row.patient not in held_out]
+    thresholds = fit_thresholds(fitted, model.familiarity, aim)
+    scores = {row.line.row: score for row, score in scored}
+
+    def measured(thresholds: Thresholds) -> Figures:
+        checked = (row for row in rows if row.patient in held_out)
+        return figures(
+            as_frame([(row, _finding(scores.get(row.line.row), model, thresholds)) for row in checked])
+        )
+
     mark = hashlib.sha256(thresholds.model_dump_json().encode()).hexdigest()[:6]
-    manifest = base.model_copy(
-        update={"version": f"{base.version.partition('+')[0][:36]}+site.{mark}", "thresholds": thresholds}
+    version = f"{base.version.partition('+')[0][:36]}{SITE}{mark}"
+    cameras = {row.source for row in rows}
+    calibration = Calibration(
+        base=base.version,
+        camera=cameras.pop() if len(cameras) == 1 else None,
+        patients=tuple(sorted({patient_mark(row.patient, version) for row, _ in fitted})),
     )
+    before, after = measured(base.thresholds), measured(thresholds)
+    return Calibrated(
+        base=base,
+        manifest=base.model_copy(
+            update={"version": version, "thresholds": thresholds, "calibration": calibration}
+        ),
+        before=before,
+        after=after,
+        objections=list(objections(before, after, aim)),
+    )
+
+
+def _finding(score: Score | None, model: Model, thresholds: Thresholds) -> Finding:
+    if not score:
+        return Finding(outcome=Outcome.UNGRADABLE, model="")
+    probability = probability_of(score.logit, thresholds)
+    outcome, _ = decide(probability, model.familiarity.distance(score.features), thresholds, score.doubt)
+    return Finding(outcome=outcome, model="", probability=probability, threshold=thresholds.decision)
+
+
+def write_bundle(base: Bundle, manifest: Manifest, out: Path) -> None:
+    """The files of `base` under a new manifest, which is written last."""
     out.mkdir(parents=True, exist_ok=True)
-    for name in FILES:
-        shutil.copyfile(bundle.folder / name, out / name)
+    # A bundle of format 1 may have been given graphs.
+    for name in {*manifest.files, *(name for name in GRAPHS if (base.folder / name).exists())}:
+        shutil.copyfile(base.folder / name, out / name)
     write_manifest(out, manifest)
-    check = [pair for pair in scored if pair[0].patient in held_out]
-    return manifest, _measured(check, model, base.thresholds), _measured(check, model, thresholds)

@@ -4,46 +4,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
+from retigon_node.evaluation.intervals import Figures, auroc_interval, rate
 from retigon_node.findings import Outcome
 
-RESAMPLES = 1000
 BINS = 10
+THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+OUTCOMES = (Outcome.GLAUCOMA_SUSPECTED, Outcome.UNCERTAIN, Outcome.UNGRADABLE, Outcome.NO_GLAUCOMA)
 
-Figures = dict[str, Any]
 
-
-def _share(of: Any) -> float | None:
-    return float(of.mean()) if len(of) else None
+def ended_as(frame: pd.DataFrame, outcome: Outcome) -> Any:
+    """A declined photograph counts as ungradable: it has a label, and got no score."""
+    return frame.gravity.clip(lower=Outcome.UNGRADABLE.gravity) == outcome.gravity
 
 
 def is_flagged(frame: pd.DataFrame) -> Any:
-    return frame.gravity == Outcome.UNCERTAIN.gravity
-
-
-def weighted_auroc(ranks: NDArray[np.intp], labels: NDArray[np.bool_], weights: NDArray[np.intp]) -> float:
-    """scikit-learn's figure, from scores ranked once rather than in each of thousands of resamples."""
-    positive, negative = (np.bincount(ranks, weights * side) for side in (labels, ~labels))
-    pairs = positive.sum() * negative.sum()
-    return float((positive * (np.cumsum(negative) - negative / 2)).sum() / pairs) if pairs else float("nan")
-
-
-def _interval(scored: pd.DataFrame) -> list[float]:
-    """95%, by resampling patients, since one patient's photographs are not independent."""
-    patients, names = pd.factorize(scored.patient)
-    ranks, labels = np.unique(scored.probability, return_inverse=True)[1], scored.label.to_numpy(bool)
-    rng = np.random.default_rng(0)
-    draws = (
-        np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names)) for _ in range(RESAMPLES)
-    )
-    return list(
-        map(
-            float,
-            np.nanpercentile([weighted_auroc(ranks, labels, draw[patients]) for draw in draws], (2.5, 97.5)),
-        )
-    )
+    return ended_as(frame, Outcome.UNCERTAIN)
 
 
 def calibration_bins(scored: pd.DataFrame) -> pd.DataFrame:
@@ -51,17 +28,24 @@ def calibration_bins(scored: pd.DataFrame) -> pd.DataFrame:
     return bins.agg(predicted=("probability", "mean"), observed=("label", "mean"), cases=("label", "size"))
 
 
+def _rates(scored: pd.DataFrame, positive: Any) -> Figures:
+    return {
+        **rate("sensitivity", scored[scored.label], positive),
+        **rate("specificity", scored[~scored.label], ~positive),
+        **rate("ppv", scored[positive], scored.label),
+        **rate("npv", scored[~positive], ~scored.label),
+    }
+
+
 def _accuracy(scored: pd.DataFrame) -> Figures:
     both, bins = scored.label.nunique() == 2, calibration_bins(scored)
     gap = (bins.predicted - bins.observed).abs()
     return {
         "cases": len(scored),
+        "glaucoma": int(scored.label.sum()),
         "auroc": float(roc_auc_score(scored.label, scored.probability)) if both else None,
-        "auroc_interval": _interval(scored) if both else None,
-        "sensitivity": _share(scored.positive[scored.label]),
-        "specificity": _share(~scored.positive[~scored.label]),
-        "ppv": _share(scored.label[scored.positive]),
-        "npv": _share(~scored.label[~scored.positive]),
+        "auroc_interval": auroc_interval(scored) if both else None,
+        **_rates(scored, scored.positive),
         "calibration_error": float(np.average(gap, weights=bins.cases)) if len(scored) else None,
         "brier": float(brier_score_loss(scored.label, scored.probability, pos_label=True))
         if len(scored)
@@ -69,13 +53,24 @@ def _accuracy(scored: pd.DataFrame) -> Figures:
     }
 
 
+def _outcomes(cases: pd.DataFrame) -> Figures:
+    marks = {outcome.value: ended_as(cases, outcome) for outcome in OUTCOMES}
+    return {name: {"cases": int(ended.sum()), **rate("share", cases, ended)} for name, ended in marks.items()}
+
+
 def figures(frame: pd.DataFrame) -> Figures:
+    """For a frame from `as_frame`. `outcomes` counts every case; `all`, those with a score."""
     scored = frame[frame.probability.notna()]
     return {
         "cases": len(frame),
+        "patients": int(frame.patient.nunique()),
         "glaucoma": int(frame.label.sum()),
-        "flagged": _share(is_flagged(frame)),
-        "ungradable": _share(frame.probability.isna()),
+        **rate("flagged", frame, is_flagged(frame)),
+        **rate("ungradable", frame, frame.probability.isna()),
+        "outcomes": {
+            "glaucoma": _outcomes(frame[frame.label]),
+            "no_glaucoma": _outcomes(frame[~frame.label]),
+        },
         "all": _accuracy(scored),
         "without_flagged": _accuracy(scored[~is_flagged(scored)]),
     }
@@ -87,22 +82,44 @@ def rolled_up(frame: pd.DataFrame, level: str) -> pd.DataFrame:
     return worst.assign(label=worst[level].map(frame.groupby(level).label.max()))
 
 
+def by_threshold(frame: pd.DataFrame) -> list[Figures]:
+    """What other thresholds would give on every scored photograph, with none sent to review."""
+    scored = frame[frame.probability.notna()]
+    used = set(map(float, scored.threshold)) if scored.threshold.nunique() == 1 else set()
+    return [
+        {"threshold": cut, "in_use": cut in used, **_rates(scored, scored.probability >= cut)}
+        for cut in sorted({*THRESHOLDS, *used})
+    ]
+
+
 def at_prevalence(frame: pd.DataFrame, prevalence: float) -> Figures | None:
-    """What 1,000 photographs would bring where glaucoma is this common."""
+    """What 1,000 photographs would bring where glaucoma is this common.
+
+    A figure made of two rates takes the ends of both their intervals, so its own is wider than 95%.
+    """
     if frame.label.nunique() < 2:
         return None
 
-    def expected(happens: Any) -> tuple[float, float]:
-        return 1000 * prevalence * happens[frame.label].mean(), 1000 * (1 - prevalence) * happens[
-            ~frame.label
-        ].mean()
+    def expected(label: bool, happened: Any) -> Any:
+        """The number, then the ends of its interval."""
+        share, bounds = rate("share", frame[frame.label == label], happened).values()
+        return 1000 * (prevalence if label else 1 - prevalence) * np.array([share, *bounds])
 
-    true, false = expected(frame.gravity == Outcome.GLAUCOMA_SUSPECTED.gravity)
-    return {
-        "prevalence": prevalence,
-        "ppv": true / (true + false) if true + false else None,
+    referred, reviewed = (
+        ended_as(frame, Outcome.GLAUCOMA_SUSPECTED),
+        is_flagged(frame) | frame.probability.isna(),
+    )
+    true, false = expected(True, referred), expected(False, referred)
+    all_referrals = true + false[[0, 2, 1]]
+    numbers = {
+        "ppv": true / all_referrals if all_referrals.all() else None,
         "true_referrals": true,
         "false_referrals": false,
-        "missed": expected(frame.gravity == Outcome.NO_GLAUCOMA.gravity)[0],
-        "reviews": sum(expected(is_flagged(frame) | frame.probability.isna())),
+        "missed": expected(True, ended_as(frame, Outcome.NO_GLAUCOMA)),
+        "reviews": expected(True, reviewed) + expected(False, reviewed),
     }
+    result: Figures = {"prevalence": prevalence}
+    for name, values in numbers.items():
+        result[name] = None if values is None else float(values[0])
+        result[f"{name}_interval"] = None if values is None else values[1:].tolist()
+    return result

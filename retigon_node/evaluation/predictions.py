@@ -54,6 +54,7 @@ def as_frame(predictions: Sequence[Prediction], columns: Sequence[str] = ()) -> 
             "patient": row.patient,
             "eye": f"{row.patient}/{row.line.text('visit')}/{index if row.eye is Eye.UNKNOWN else row.eye}",
             "probability": float("nan") if finding.probability is None else finding.probability,
+            "threshold": finding.threshold,
             "positive": finding.probability is not None and finding.probability >= (finding.threshold or 0),
             "gravity": finding.outcome.gravity,
             **{f"by:{column}": row.line.text(column).lower() or "unknown" for column in columns},

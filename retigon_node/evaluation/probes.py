@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 from rich.progress import Progress
 
-from retigon_node.evaluation.metrics import Figures
+from retigon_node.evaluation.intervals import Figures, rate
 from retigon_node.evaluation.predictions import Prediction
 from retigon_node.grading import read_photo
 from retigon_node.images import decode, open_image
@@ -80,7 +80,14 @@ def outlines(predictions: Sequence[Prediction]) -> list[Figures]:
     masked = [prediction for prediction in predictions if prediction[0].mask]
     if not masked:
         return []
-    by_source = pd.DataFrame(map(_against_mask, masked), dtype=float).groupby(
-        [row.source for row, _ in masked]
-    )
-    return [{"source": source, "cases": len(part), **part.mean().dropna()} for source, part in by_source]
+    scores = pd.DataFrame(map(_against_mask, masked), dtype=float)
+    rows = pd.DataFrame({"source": row.source, "patient": row.patient} for row, _ in masked)
+    return [
+        {
+            "source": source,
+            "cases": len(part),
+            **scores.loc[part.index].mean().dropna(),
+            **rate("disc_found", part, scores.disc_found),
+        }
+        for source, part in rows.groupby("source")
+    ]

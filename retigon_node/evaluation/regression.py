@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 
-from retigon_node.evaluation.metrics import Figures, is_flagged
+from retigon_node.evaluation.intervals import Figures, rate
+from retigon_node.evaluation.metrics import is_flagged
 from retigon_node.evaluation.photos import LABELS
 from retigon_node.evaluation.predictions import Prediction
 
@@ -90,8 +91,8 @@ def against_readers(
                 "reader": reader,
                 "measure": measure,
                 "cases": len(part),
-                "model": model.mean(),
-                "human": human.mean(),
+                **rate("model", part, model),
+                **rate("human", part, human),
             }
             comparisons.append(said | {"difference": model.mean() - human.mean(), "interval": interval})
     return comparisons

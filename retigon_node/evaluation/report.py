@@ -10,7 +10,9 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from retigon_node.evaluation.metrics import Figures, calibration_bins, is_flagged
+from retigon_node.evaluation.evaluate import wrong_verdicts
+from retigon_node.evaluation.intervals import Figures
+from retigon_node.evaluation.metrics import calibration_bins, is_flagged
 from retigon_node.evaluation.predictions import Prediction, as_frame
 from retigon_node.grading import read_photo
 from retigon_node.reports import panels
@@ -31,7 +33,12 @@ def _plots(predictions: Sequence[Prediction]) -> str:
         reliability.plot(bins.predicted, bins.observed, "o-", label=name)
     for label, name in ((False, "no glaucoma"), (True, "glaucoma")):
         spread.hist(
-            scored.probability[scored.label == label], 25, (0, 1), histtype="step", linewidth=1.5, label=name
+            scored.probability[scored.label == label],
+            bins=25,
+            range=(0, 1),
+            histtype="step",
+            linewidth=1.5,
+            label=name,
         )
     roc.set(title="ROC", xlabel="1 − specificity", ylabel="Sensitivity")
     reliability.set(title="Calibration", xlabel="Probability", ylabel="Share with glaucoma")
@@ -46,16 +53,10 @@ def _plots(predictions: Sequence[Prediction]) -> str:
 
 
 def _worst(predictions: Sequence[Prediction], *, label: bool) -> list[dict[str, Any]]:
-    wrong = [
-        (row, finding)
-        for row, finding in predictions
-        if row.label is label
-        and finding.disc
-        and ((finding.probability or 0) >= (finding.threshold or 0)) is not label
-    ]
     by_patient: dict[str, Prediction] = {}
-    for row, finding in sorted(wrong, key=lambda error: error[1].probability or 0, reverse=not label):
-        by_patient.setdefault(row.patient, (row, finding))
+    for row, finding in wrong_verdicts(predictions, label=label):
+        if finding.disc:
+            by_patient.setdefault(row.patient, (row, finding))
     tiles = []
     for row, finding in list(by_patient.values())[:GALLERY]:
         photo, disc = read_photo(row.path), finding.disc
@@ -63,7 +64,8 @@ def _worst(predictions: Sequence[Prediction], *, label: bool) -> list[dict[str, 
         pair = np.hstack(
             [panels.enlarged(photo, disc, TILE), panels.with_saliency(photo, disc, finding.saliency, TILE)]
         )
-        tiles.append({"name": row.line.text("path"), "finding": finding, "picture": panels.data_url(pair)})
+        name = f"Case {case}" if (case := row.line.text("case")) else row.line.text("path")
+        tiles.append({"name": name, "finding": finding, "picture": panels.data_url(pair)})
     return tiles
 
 

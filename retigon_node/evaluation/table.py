@@ -24,8 +24,14 @@ def column_name(heading: str) -> str:
 
 @dataclass(frozen=True)
 class Line:
-    place: str
+    file: Path
+    row: int
+    """Its number in the file, from 1."""
     cells: Mapping[str, str]
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.row}"
 
     def text(self, column: str) -> str:
         """With no-break spaces and full-width digits made plain."""
@@ -57,13 +63,22 @@ class Line:
         return value
 
 
-def _find_header(lines: list[str], required: Collection[str]) -> tuple[int, str] | None:
-    for number, line in enumerate(lines[:TITLE_LINES]):
-        for separator in ",;\t|":
-            headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if set(required) <= set(map(column_name, headings)):
-                return number, separator
-    return None
+def _find_header(path: Path, lines: list[str], required: Collection[str]) -> tuple[int, str]:
+    """The index and the separator of the first line that has the most of the required columns."""
+    readings = {
+        (index, separator): list(
+            map(column_name, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        )
+        for index, line in enumerate(lines[:TITLE_LINES])
+        for separator in ",;\t|"
+    }
+    best = max(readings, key=lambda reading: len({*required} & {*readings[reading]}), default=None)
+    if not best or not {*required} & {*readings[best]}:
+        raise TableError(f"{path} has no header row with the columns {', '.join(required)}.")
+    if missing := [name for name in required if name not in readings[best]]:
+        present = ", ".join(filter(None, readings[best]))[:400]
+        raise TableError(f"{path} has no column named {' or '.join(missing)}. Its columns are: {present}.")
+    return best
 
 
 def read_table(path: Path, required: Collection[str]) -> list[Line]:
@@ -74,22 +89,23 @@ def read_table(path: Path, required: Collection[str]) -> list[Line]:
     except UnicodeDecodeError as error:
         raise TableError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
     try:
-        if not (header := _find_header(lines, required)):
-            raise TableError(f"{path} has no header row with the columns {', '.join(required)}.")
-        skipped, separator = header
+        skipped, separator = _find_header(path, lines, required)
         reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True)
         columns = [column_name(heading) for heading in next(reader)]
         if repeated := [name for name in columns if name and columns.count(name) > 1]:
             raise TableError(f"{path} has two columns named {repeated[0]}.")
         table = []
         for row in reader:
-            place, cells = f"{path}, line {skipped + reader.line_num}", [cell.strip() for cell in row]
+            number, cells = skipped + reader.line_num, [cell.strip() for cell in row]
             if any(cells[len(columns) :]):
                 raise TableError(
-                    f"{place} has more cells than the header. Quote values that hold {separator!r}."
+                    f"{path}, line {number} has more cells than the header. "
+                    f"Quote values that hold {separator!r}."
                 )
             if any(cells) and list(map(column_name, cells[: len(columns)])) != columns:
-                table.append(Line(place, dict(zip(columns, cells + [""] * len(columns), strict=False))))
+                table.append(
+                    Line(path, number, dict(zip(columns, cells + [""] * len(columns), strict=False)))
+                )
     except csv.Error as error:
         raise TableError(f"{path} is not valid CSV: {error}.") from error
     if not table:

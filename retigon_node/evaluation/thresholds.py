@@ -1,5 +1,6 @@
 """Fits a bundle's temperature and thresholds to labelled photographs."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,11 +24,13 @@ UNFAMILIAR_SHARE = 0.015
 """Together under the method's 10% of cases for review."""
 MIN_MARGIN_ENTROPY = 0.97
 """However few validation cases lie near the threshold, odds within 1.5 times of it are never a verdict."""
+MAX_REVIEW_SHARE = 0.5
+MAX_CUTS = 400
 
 
 @dataclass(frozen=True)
 class Aim:
-    """The operating point: a wanted sensitivity or specificity or, with neither, the highest G-mean."""
+    """The operating point: a wanted sensitivity, specificity or both or, with neither, the highest G-mean."""
 
     sensitivity: float | None = None
     specificity: float | None = None
@@ -39,7 +42,7 @@ def score_rows(
     """The gradable rows, through the served path."""
     for row in progress.track(rows, description=task):
         try:
-            [reading] = networks.read([read_photo(row.path).pixels])
+            [reading] = networks.read([read_photo(row.path)])
         except RetigonError as error:
             progress.console.print(f"Left out {row.path}: {error}", markup=False)
             continue
@@ -68,6 +71,52 @@ def operating_point(labels: NDArray[np.bool_], probabilities: NDArray[np.float64
     return float(np.clip(round(cuts[index : index + 2].mean(), 4), 0.0005, 0.9995))
 
 
+def narrowest_band(
+    labels: NDArray[np.bool_], probabilities: NDArray[np.float64], sensitivity: float, specificity: float
+) -> tuple[float, float]:
+    """Where to stop clearing and start referring, so that verdicts meet both aims with the fewest reviews.
+
+    The two are equal if one threshold meets both. Raises `TableError` if no usable band does.
+    """
+    scores = np.unique(probabilities)
+    cuts = (scores[1:] + scores[:-1]) / 2
+    cuts = cuts[:: len(cuts) // MAX_CUTS + 1]
+    ill_below, well_below = (
+        np.searchsorted(np.sort(probabilities[side]), cuts) for side in (labels, ~labels)
+    )
+    # A row for each lower end, and a column for each upper.
+    missed, cleared = ill_below[:, None], well_below[:, None]
+    found, false_alarms = labels.sum() - ill_below, (~labels).sum() - well_below
+    margin = np.minimum(
+        found / np.maximum(found + missed, 1) - sensitivity,
+        cleared / np.maximum(cleared + false_alarms, 1) - specificity,
+    )
+    reviews = len(labels) - (missed + cleared + found + false_alarms)
+    usable = np.argwhere((margin >= -1e-9) & (reviews >= 0) & (reviews <= MAX_REVIEW_SHARE * len(labels)))
+    if not len(usable):
+        raise TableError(
+            f"No thresholds give a sensitivity of {sensitivity:g} and a specificity of {specificity:g} here, "
+            f"even with {MAX_REVIEW_SHARE:.0%} of the photographs sent to review. Lower one of the aims."
+        )
+    low, high = min(map(tuple, usable), key=lambda ends: (reviews[ends], -margin[ends]))
+    return float(cuts[low]), float(cuts[high])
+
+
+def _decision_and_entropy(
+    labels: NDArray[np.bool_], probabilities: NDArray[np.float64], aim: Aim
+) -> tuple[float, float]:
+    if aim.sensitivity and aim.specificity:
+        low, high = narrowest_band(labels, probabilities, aim.sensitivity, aim.specificity)
+        odds = math.sqrt(
+            low / (1 - low) * high / (1 - high)
+        )  # A band is as wide on either side, in log-odds.
+        decision = float(np.clip(round(odds / (1 + odds), 4), 0.0005, 0.9995))
+        return decision, centred_entropy(low, decision)
+    decision = operating_point(labels, probabilities, aim)
+    entropies = [centred_entropy(probability, decision) for probability in probabilities]
+    return decision, float(np.quantile(entropies, 1 - BORDERLINE_SHARE))
+
+
 def fit_thresholds(scored: Sequence[tuple[Row, Score]], familiarity: Familiarity, aim: Aim) -> Thresholds:
     labels = np.array([row.label for row, _ in scored], bool)
     logits = np.array([[score.logit] for _, score in scored])
@@ -77,14 +126,13 @@ def fit_thresholds(scored: Sequence[tuple[Row, Score]], familiarity: Familiarity
             "The model ranks these photographs no better than chance. Check that 1 means glaucoma."
         )
     probabilities = scaling.predict_proba(logits)[:, 1]
-    decision = operating_point(labels, probabilities, aim)
-    entropies = [centred_entropy(probability, decision) for probability in probabilities]
+    decision, entropy = _decision_and_entropy(labels, probabilities, aim)
     distances = [familiarity.distance(score.features) for _, score in scored]
     return Thresholds(
         temperature=round(1 / scaling.coef_.item(), 4),
         bias=round(scaling.intercept_.item(), 4),
         decision=decision,
-        entropy=round(min(float(np.quantile(entropies, 1 - BORDERLINE_SHARE)), MIN_MARGIN_ENTROPY), 4),
+        entropy=round(min(entropy, MIN_MARGIN_ENTROPY), 4),
         unfamiliarity=round(float(np.quantile(distances, 1 - UNFAMILIAR_SHARE)), 3),
         usual_unfamiliarity=round(float(np.mean(distances)), 3),
     )
