@@ -16,7 +16,7 @@ def walk(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         try:
             names = sorted(os.listdir(path))  # noqa: PTH208
-        except OSError:
+        except (OSError, ValueError):
             yield path
             continue
         inside = (path / name for name in names if not name.startswith("."))
@@ -36,3 +36,5 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise UnreadableError(f"it cannot be read ({error.strerror})") from error
+    except ValueError as error:
+        raise UnreadableError("it cannot be read (no file can have this name)") from error
