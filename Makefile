@@ -1,16 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The demo takes the light install, and torch only where there is an NVIDIA GPU.
+DEMO_EXTRA := $(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),[cuda])
 
 .PHONY: install demo test lint format bench
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed-light
+
+.venv/installed-light: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.$(DEMO_EXTRA)'
 	touch $@
 
-demo: install
+demo: .venv/installed-light
 	$(BIN)/retigon demo
 
 test: install

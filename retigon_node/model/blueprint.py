@@ -7,17 +7,17 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
 from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
+from numpy.typing import ArrayLike
 from platformdirs import user_cache_path
 
 from retigon_node import __version__
 from retigon_node.errors import BundleError, DeviceError
 from retigon_node.images import Floats
-from retigon_node.model.device import install_command
+from retigon_node.model.device import has_torch, install_command
 from retigon_node.model.forward import NetworkSpec, Outputs, graph_file
 from retigon_node.shipped import shipped
 
@@ -46,7 +46,7 @@ class Blueprint:
     def write(self, path: Path) -> None:
         """The file appears only when it is whole."""
         texts = {"graph": self.graph, "constants": self.constants, "weights": self.weights.encode()}
-        arrays = {
+        arrays: dict[str, ArrayLike] = {
             **{name: np.frombuffer(text, np.uint8) for name, text in texts.items()},
             "view": self.view.astype(np.float16),
             **{f"answer/{name}": values for name, values in self.answer.items()},
@@ -86,6 +86,11 @@ def architecture(spec: NetworkSpec) -> str:
     return f"{Path(spec.file).stem}-{hashlib.sha256(shape.encode()).hexdigest()[:12]}"
 
 
+def cached_file(spec: NetworkSpec, checksum: str) -> Path:
+    """Where a graph that was exported for the weights with this checksum is kept."""
+    return user_cache_path("retigon-node") / f"{architecture(spec)}-{checksum[:12]}-{__version__}.npz"
+
+
 def find_blueprint(folder: Path, spec: NetworkSpec, checksum: str) -> Blueprint:
     """The bundle's own, or the package's for that architecture, or else one exported with torch and kept.
 
@@ -94,7 +99,7 @@ def find_blueprint(folder: Path, spec: NetworkSpec, checksum: str) -> Blueprint:
     for path in (folder / graph_file(spec), FORMAT_1_GRAPHS / f"{architecture(spec)}.npz"):
         if path.exists():
             return read_blueprint(path).for_weights(checksum)
-    cached = user_cache_path("retigon-node") / f"{architecture(spec)}-{checksum[:12]}-{__version__}.npz"
+    cached = cached_file(spec, checksum)
     try:
         return read_blueprint(cached)
     except BundleError:
@@ -104,11 +109,11 @@ def find_blueprint(folder: Path, spec: NetworkSpec, checksum: str) -> Blueprint:
 
 def _export(folder: Path, spec: NetworkSpec, path: Path) -> None:
     """In a subprocess, so that this one never holds torch."""
-    if not find_spec("torch"):
+    if not has_torch():
         raise BundleError(
             f"The bundle in {folder} has no {graph_file(spec)}, and making one takes torch. "
-            f"Run `{install_command('train')}`, here or on any other machine, "
-            f"and there `python -m retigon_node.model.export {folder}`."
+            f"Run `{install_command('train')}`. Or, on another machine that has that extra, "
+            "add the graphs to the bundle with `python -m retigon_node.model.export BUNDLE`."
         )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ BALANCES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 ops = openvino.opset13
 
 
-def _unit(weights: Floats) -> Floats:
+def unit_of(weights: Floats) -> Floats:
     """For each output, the value of one level of its weights."""
     first, second = weights[:, ::2], weights[:, 1::2]
     largest = np.maximum(np.abs(first + second).max(axis=1), np.abs(weights).max(axis=1))
@@ -40,7 +40,7 @@ def scales_for(weights: Floats, lowest: Floats, highest: Floats, mean: Floats, v
 
     def noise(step: Floats) -> float:
         from_inputs = np.square(weights * step).sum()
-        from_weights = np.square(_unit(weights * step)).sum() * (variance / np.square(step)).sum()
+        from_weights = np.square(unit_of(weights * step)).sum() * (variance / np.square(step)).sum()
         return float(from_inputs + from_weights)
 
     step = min(map(step_at, BALANCES), key=noise)
@@ -51,7 +51,7 @@ def linear(tokens: Any, weights: Floats, scales: Floats) -> Any:
     """A graph's node for `tokens @ weights.T`, where `tokens` is an output of shape 1 × tokens × channels."""
     low, step, mean = scales
     levels = weights * step
-    unit = _unit(levels)
+    unit = unit_of(levels)
     levels /= unit[:, None]
     np.rint(levels, out=levels)
     # Exact for the mean input, so that rounding the weights adds no bias.
