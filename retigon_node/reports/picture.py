@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 from pydicom import uid
 
-from retigon_node.dicom.build import item, jpeg_pixels, source_pointer
+from retigon_node.dicom.build import jpeg_pixels, source_pointer
+from retigon_node.dicom.encode import attributes_of
 from retigon_node.findings import Eye, Finding, Outcome
 from retigon_node.headers import Header
 from retigon_node.images import Photo, Pixels
@@ -143,20 +144,22 @@ def draw(result: Result, header: Header | None, photo: Photo | None) -> Pixels:
 
 
 def result_picture(result: Result, header: Header, frame: int, photo: Photo | None, site: Site) -> Document:
-    dataset = item(
-        SOPClassUID=uid.SecondaryCaptureImageStorage,
-        Modality="OT",
-        SeriesNumber=9002,
-        SeriesDescription=wording.series_description("picture", result, header),
-        BodyPartExamined="EYE",
-        Laterality="" if header.eye is Eye.UNKNOWN else header.eye.value,
-        ConversionType="WSD",
-        ImageType=["DERIVED", "SECONDARY"],
-        PatientOrientation="",
-        SourceImageSequence=[source_pointer(header, frame)],
-        DerivationDescription=f"Glaucoma screening by model {result.finding.model}" if result.finding else "",
-        LossyImageCompression="01",
-        LossyImageCompressionMethod="ISO_10918_1",
-    )
-    dataset.update(jpeg_pixels(panels.jpeg(draw(result, header, photo)), WIDTH, HEIGHT))
-    return finish(dataset, header, site, uid.JPEGBaseline8Bit)
+    attributes = {
+        "SOPClassUID": uid.SecondaryCaptureImageStorage,
+        "Modality": "OT",
+        "SeriesNumber": 9002,
+        "SeriesDescription": wording.series_description("picture", result, header),
+        "BodyPartExamined": "EYE",
+        "Laterality": "" if header.eye is Eye.UNKNOWN else header.eye.value,
+        "ConversionType": "WSD",
+        "ImageType": ["DERIVED", "SECONDARY"],
+        "PatientOrientation": "",
+        "SourceImageSequence": [source_pointer(header, frame)],
+        "DerivationDescription": f"Glaucoma screening by model {result.finding.model}"
+        if result.finding
+        else "",
+        "LossyImageCompression": "01",
+        "LossyImageCompressionMethod": "ISO_10918_1",
+        **attributes_of(jpeg_pixels(panels.jpeg(draw(result, header, photo)), WIDTH, HEIGHT)),
+    }
+    return finish(attributes, header, site, uid.JPEGBaseline8Bit)
