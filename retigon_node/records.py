@@ -1,9 +1,11 @@
 """Results, and the kinds of object that carry them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
 from retigon_node.findings import Finding, Outcome
+from retigon_node.headers import Reference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,10 +15,12 @@ class Decision:
     verdict: Outcome | None
     signer: str
     comment: str
-    signed_at: float
+    signed_at: float = 0.0
     urgent: bool = False
     other_finding: str = ""
     """A reason to refer the eye, whatever the verdict on glaucoma."""
+    selection: str = ""
+    """Why the eye was read: `random`, `model` or `reviewer`."""
     id: int = 0
 
 
@@ -65,3 +69,14 @@ class Stored:
 
     path: str
     sha256: str
+
+
+def envelope_of(reference: Reference, transfer_syntax: str) -> dict[str, str]:
+    """What the outbox keeps of a DICOM object, besides its UID and bytes."""
+    where = {"series_uid": reference.series_uid, "study_uid": reference.study_uid}
+    return {"sop_class_uid": reference.sop_class_uid, "transfer_syntax": transfer_syntax, **where}
+
+
+def reference_in(uid: str, envelope: Mapping[str, str]) -> Reference:
+    where = {name: envelope[name] for name in ("sop_class_uid", "series_uid", "study_uid")}
+    return Reference(sop_instance_uid=uid, **where)

@@ -34,3 +34,16 @@ def local_time(timestamp: float) -> str:
 def one_line(text: str) -> str:
     """Other people's text, unable to move a cursor or start a new line."""
     return "".join(c if c.isprintable() else " " for c in text)
+
+
+def dicom_name(typed: str) -> str:
+    """From "Family, Given"; a name that is in DICOM's form already stays as it is."""
+    return typed if "^" in typed else "^".join(part.strip() for part in typed.split(",", 1))
+
+
+def spreadsheet_cell(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    if not isinstance(value, str):
+        return int(value) if isinstance(value, bool) else value
+    text = one_line(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

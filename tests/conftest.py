@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import settings
+from pydicom import config
 
 from retigon_node.model.bundle import FILES, load_bundle, write_manifest
 from retigon_node.model.pipeline import Model
@@ -14,6 +15,8 @@ from tests.rig.servers import Orthanc, Postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+config.settings.reading_validation_mode = config.settings.writing_validation_mode = config.IGNORE
 
 for name in [name for name in os.environ if name.startswith("RETIGON_")]:
     del os.environ[name]

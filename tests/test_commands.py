@@ -14,7 +14,7 @@ import requests
 
 from tests.rig.basics import LOOPBACK, run, wait_for
 from tests.rig.node import RETIGON
-from tests.rig.photographs import blurred, photograph, retina, saved, shot
+from tests.rig.photographs import blurred, photograph, retina, saved
 
 
 def test_analyze_gives_one_line_for_each_file_even_when_some_fail(tmp_path):
@@ -52,7 +52,7 @@ def test_init_writes_a_file_that_works_and_keeps_an_existing_one(tmp_path):
 
 def test_a_camera_in_shadow_is_silent_until_released(node, pacs):
     node.configure(cameras=[{"station": "new", "shadow": True}])
-    node.work(photograph(StationName="NEW"), photograph(shot(1)))
+    node.work(photograph(StationName="NEW"), photograph(1))
     node.deliver()
     assert (len(pacs.stored), node.status()["shadow_cameras"]) == (2, ["new"])
     assert "Say which cases" in node.cli("release", code=2).stderr

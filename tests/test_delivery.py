@@ -7,7 +7,7 @@ from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPu
 
 from retigon_node.dicom.build import item
 from retigon_node.errors import PeerError
-from retigon_node.store.outbox import MAX_STRIKES
+from retigon_node.store.deliveries import MAX_STRIKES
 from tests.rig.basics import wait_for
 from tests.rig.node import associate
 from tests.rig.pacs import NATIVE, Pacs

@@ -11,12 +11,12 @@ from alembic.migration import MigrationContext
 
 from retigon_node.errors import StoreError
 from retigon_node.findings import Outcome
-from retigon_node.operations.retention import apply_retention
+from retigon_node.services.forgetting import apply_retention
 from retigon_node.store.database import open_store
 from retigon_node.store.tables import REVISION
 from retigon_node.store.tables.columns import metadata
 from tests.rig.basics import wait_for
-from tests.rig.photographs import photograph, shot, transcoded
+from tests.rig.photographs import photograph, transcoded
 
 
 def test_nodes_that_start_together_migrate_once_to_exactly_the_models(either):
@@ -73,7 +73,7 @@ def test_a_running_node_is_backed_up_and_restored_with_delivery_paused(
     either, new_node, pacs, tmp_path, request, onto_postgres
 ):
     pacs.answer = lambda _: 0xA700
-    either.work(photograph(), photograph(shot(1), StationName="UNSURE"))
+    either.work(photograph(), photograph(1, StationName="UNSURE"))
     either.sign(2, Outcome.NO_GLAUCOMA)
     either.work()
     either.start("listener", "delivery").cli("backup", backup := tmp_path / "backup")
@@ -94,5 +94,5 @@ def test_a_running_node_is_backed_up_and_restored_with_delivery_paused(
 
 def test_verify_names_a_changed_file(node):
     node.work(photograph())
-    (node.settings.data_dir / (path := node.case(1).file.path)).write_bytes(b"rot")
+    (node.settings.data_dir / (path := node.case(1).case.file.path)).write_bytes(b"rot")
     assert f"{path} has changed" in node.cli("verify", code=1).stdout

@@ -10,7 +10,7 @@ from retigon_node.store import cameras
 from retigon_node.web.app import ROUTERS
 from tests.rig.basics import need, run, wait_for
 from tests.rig.browser import chromium, logged_in
-from tests.rig.photographs import blurred, content, photograph, predecessor_of, shot
+from tests.rig.photographs import blurred, content, photograph, predecessor_of
 
 PUBLIC = {"/login", "/healthz", "/readyz", "/metrics"}
 
@@ -93,10 +93,10 @@ def test_every_route_without_a_login_and_in_the_wrong_role(browser, node):
 @pytest.fixture
 def clinic(node, pacs):
     visit = {"StudyInstanceUID": "1.2.3", "PatientName": "<script>alert(1)</script>^Eve"}
-    node.work(*(photograph(shot(number), StationName="UNSURE", **visit) for number in (0, 1)))
-    node.work(photograph(shot(2), ImageLaterality="R", StationName="SUSPECTS", **visit))
-    node.work(photograph(shot(3), PatientName=visit["PatientName"], StudyDate="20250101"))
-    node.work(photograph(shot(4), PatientName=visit["PatientName"], IssuerOfPatientID="ELSEWHERE"))
+    node.work(*(photograph(number, StationName="UNSURE", **visit) for number in (0, 1)))
+    node.work(photograph(2, ImageLaterality="R", StationName="SUSPECTS", **visit))
+    node.work(photograph(3, PatientName=visit["PatientName"], StudyDate="20250101"))
+    node.work(photograph(4, PatientName=visit["PatientName"], IssuerOfPatientID="ELSEWHERE"))
     node.work(photograph(blurred(), PatientID="OTHER", OphthalmicAxialLength=28.0))
     pacs.answer = lambda event: 0xA900 if event.dataset.PatientID == "OTHER" else 0
     node.deliver()

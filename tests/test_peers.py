@@ -9,7 +9,7 @@ from pydicom import uid
 from retigon_node.errors import PeerError
 from retigon_node.findings import Outcome
 from tests.rig.basics import LOOPBACK, certificate, free_port, is_listening, run, tool, wait_for
-from tests.rig.photographs import blurred, content, encoded, photograph, retina, saved, shot, uncompressed
+from tests.rig.photographs import blurred, content, encoded, photograph, retina, saved, uncompressed
 from tests.rig.servers import on_loopback
 
 TOKEN = "0123456789abcdef"
@@ -145,7 +145,7 @@ def test_backfill_is_silent_and_resumable(new_node, orthanc, by_move):
     orthanc.knows("RETIGON", node.port)
     orthanc.knows("BACKFILL", port)
     for number, date in enumerate(["20250301", "20250302", "20250302", "20260101"]):
-        orthanc.put(photograph(shot(number), StudyDate=date, PatientID=f"P{number}"))
+        orthanc.put(photograph(number, StudyDate=date, PatientID=f"P{number}"))
     orthanc.put(photograph(StudyDate="20250301", Modality="CT", SOPClassUID=uid.CTImageStorage))
     how = ["--move-to", f"BACKFILL:{port}"] * by_move
     command = ["backfill", "--since", "2025-03-01", "--until", "2025-03-05", *how]

@@ -8,10 +8,10 @@ import pytest
 
 from retigon_node.errors import DeviceError, DiskFullError
 from retigon_node.findings import Outcome
-from retigon_node.store import arrivals, health, history, queue
+from retigon_node.store import health, history, leases, queue
 from retigon_node.store.tables.chart import CaseState, Priority
 from retigon_node.store.wake import Topic
-from tests.rig.photographs import content, photograph, predecessor_of, read, shot, transcoded
+from tests.rig.photographs import content, photograph, predecessor_of, read, transcoded
 
 
 def claim(node, holder="one", limit=1):
@@ -32,14 +32,14 @@ def test_a_case_goes_from_arrival_to_the_archive_with_a_history(either, pacs):
 def test_live_photographs_go_before_a_backfill(either):
     either.receive(photograph(), photograph(), priority=Priority.BULK)
     either.receive(photograph())
-    assert [job.case_id for job in claim(either, limit=3)] == [3, 1, 2]
+    assert [job.case.id for job in claim(either, limit=3)] == [3, 1, 2]
 
 
 def test_competing_workers_never_share_a_case(either):
     either.receive(*(photograph() for _ in range(40)))
 
     def drain(holder):
-        return [job.case_id for jobs in iter(lambda: claim(either, holder, 3), []) for job in jobs]
+        return [job.case.id for jobs in iter(lambda: claim(either, holder, 3), []) for job in jobs]
 
     with ThreadPoolExecutor(4) as pool:
         claimed = [case for cases in pool.map(drain, "abcd") for case in cases]
@@ -48,16 +48,16 @@ def test_competing_workers_never_share_a_case(either):
 
 def test_a_worker_that_lost_its_lease_writes_nothing(either, monkeypatch):
     either.receive(photograph())
-    publish = either.worker.publisher.publish
+    publish = either.worker.recorder.record
 
     def expire_first(work):
         either.sql("UPDATE cases SET lease_until = 0")
         with either.store.write() as db:
-            queue.recover_expired(db, "test")
+            leases.recover_expired(db, "test")
         assert claim(either, "other")
         publish(work)
 
-    monkeypatch.setattr(either.worker.publisher, "publish", expire_first)
+    monkeypatch.setattr(either.worker.recorder, "record", expire_first)
     either.worker.step()
     assert either.sql("SELECT holder FROM cases") == [("other",)]
     assert either.sql("SELECT id FROM analyses UNION SELECT id FROM objects") == []
@@ -69,9 +69,9 @@ def test_a_renewed_lease_does_not_expire(either):
     claim(either)
     either.sql("UPDATE cases SET lease_until = 0")
     with either.store.write() as db:
-        queue.renew(db, "one")
-        queue.recover_expired(db, "test")
-    assert either.case(1).state is CaseState.WORKING
+        leases.renew(db, "one")
+        leases.recover_expired(db, "test")
+    assert either.case(1).case.state is CaseState.WORKING
 
 
 def test_only_a_crash_while_alone_counts_against_a_photograph(either):
@@ -80,10 +80,10 @@ def test_only_a_crash_while_alone_counts_against_a_photograph(either):
     def crash():
         jobs = claim(either, limit=2)
         with either.store.write() as db:
-            queue.give_back(db, "one", crashed=True)
-        return [job.case_id for job in jobs]
+            leases.give_back(db, "one", crashed=True)
+        return [job.case.id for job in jobs]
 
-    assert [crash() for _ in range(1 + queue.MAX_CRASHES)] == [[1, 2], [1], [1], [1]]
+    assert [crash() for _ in range(1 + leases.MAX_CRASHES)] == [[1, 2], [1], [1], [1]]
     either.work()
     assert "crash" in either.case(1).result.finding.reason
     assert [either.case(n).result.outcome for n in (1, 2)] == [Outcome.UNGRADABLE, Outcome.NO_GLAUCOMA]
@@ -97,7 +97,7 @@ def test_a_device_fault_is_retried_and_reported_and_is_never_an_outcome(either, 
 
     with monkeypatch.context() as patch:
         patch.setattr("retigon_node.worker.loop.grade", out_of_memory)
-        for _ in range(queue.MAX_ATTEMPTS + 1):
+        for _ in range(leases.MAX_ATTEMPTS + 1):
             with pytest.raises(DeviceError):
                 either.worker.step()
             either.sql("UPDATE cases SET not_before = 0")
@@ -108,11 +108,11 @@ def test_a_device_fault_is_retried_and_reported_and_is_never_an_outcome(either, 
 
 def test_a_damaged_file_fails_visibly_and_sending_it_again_revives_it(either):
     either.receive(source := photograph())
-    (either.settings.data_dir / either.case(1).file.path).write_bytes(b"rot")
-    for _ in range(queue.MAX_ATTEMPTS):
+    (either.settings.data_dir / either.case(1).case.file.path).write_bytes(b"rot")
+    for _ in range(leases.MAX_ATTEMPTS):
         either.sql("UPDATE cases SET not_before = 0")
         either.work()
-    assert (either.case(1).state, either.case(1).result.outcome) == (CaseState.FAILED, None)
+    assert (either.case(1).case.state, either.case(1).result.outcome) == (CaseState.FAILED, None)
     either.work(source)
     assert either.case(1).result.outcome is Outcome.NO_GLAUCOMA
 
@@ -124,33 +124,6 @@ def test_the_same_photograph_again_or_transcoded_gets_no_second_report(either, p
     either.deliver()
     assert len(pacs.objects("SR")) == 1
     assert either.sql("SELECT state, flag FROM cases ORDER BY id") == [("done", None), ("duplicate", None)]
-
-
-def test_our_own_results_forwarded_back_make_no_loop(either, pacs):
-    either.work(photograph())
-    either.deliver()
-    either.work(*pacs.objects("OT"))
-    either.deliver()
-    assert len(pacs.stored) == 2
-    assert either.case(2).result.outcome is Outcome.DECLINED
-
-
-@pytest.mark.parametrize(
-    ("change", "flag"),
-    [
-        ({"stream": shot(1)}, arrivals.UID_REUSED),
-        ({"ImageLaterality": "R"}, arrivals.UID_REUSED),
-        ({"PatientID": "OTHER"}, arrivals.PIXELS_REUSED),
-    ],
-    ids=["pixels", "eye", "patient"],
-)
-def test_anything_else_under_a_known_uid_is_a_new_flagged_case(either, pacs, change, flag):
-    uids = {"SOPInstanceUID": "1.2.3", "StudyInstanceUID": "1.2"}
-    either.work(photograph(**uids), photograph(**uids, **change))
-    either.deliver()
-    assert len(pacs.objects("SR")) == 2
-    assert either.case(2).flag == flag
-    assert any(flag in problem for problem in either.status()["problems"])
 
 
 def test_a_silent_case_sends_nothing_until_it_arrives_live(either, pacs):
@@ -170,7 +143,7 @@ def test_reanalysis_names_its_predecessor_and_spares_a_decision(either, pacs):
     either.deliver()
     first = pacs.objects("SR")[0]
     assert [row["changed"] for row in either.json("requeue", "1", "--reanalyze", "--dry-run")] == [False]
-    assert either.case(1).state is CaseState.DONE
+    assert either.case(1).case.state is CaseState.DONE
     assert [row["changed"] for row in either.json("requeue", "--since", "1h", "--reanalyze")] == [True, False]
     either.work()
     either.deliver()

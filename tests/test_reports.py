@@ -7,10 +7,10 @@ from pathlib import Path
 import highdicom
 import numpy as np
 import pytest
+from retigon_node.worker.summaries import summarise_next
 
 from retigon_node.findings import Outcome
 from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
-from retigon_node.worker.summaries import summarise_next
 from tests.rig.basics import need, run, tool
 from tests.rig.node import Node
 from tests.rig.pacs import Pacs

@@ -9,27 +9,30 @@ import pytest
 from retigon_node.errors import RefusedError
 from retigon_node.evaluation.photos import read_photos
 from retigon_node.findings import Outcome
-from retigon_node.review import actions
+from retigon_node.records import Decision
+from retigon_node.services import review
 from retigon_node.store import reviews, search
 from tests.rig.node import PASSWORD
-from tests.rig.photographs import blurred, content, photograph, predecessor_of, shot
+from tests.rig.photographs import blurred, content, photograph, predecessor_of
 
 VISIT = {"StudyInstanceUID": "1.2.3"}
 
 
 def uncertain(number=0, **attributes):
-    return photograph(shot(number), **VISIT | {"StationName": "UNSURE"} | attributes)
+    return photograph(number, **VISIT | {"StationName": "UNSURE"} | attributes)
 
 
 def claim(node, actor):
-    with node.store.write() as db:
-        return actions.claim(db, node.settings, 1, actor)
+    return review.claim(node.acting(actor), 1)
 
 
 def sign_as_seen(node, actor, seen=(1,)):
-    with node.store.write() as db:
-        decision = {"verdict": Outcome.NO_GLAUCOMA, "comment": "", "actor": actor, "signer": actor}
-        actions.sign(db, 1, seen=seen, seen_decision=0, **decision)
+    review.sign(
+        node.acting(actor),
+        1,
+        review.Seen(seen, 0),
+        Decision(verdict=Outcome.NO_GLAUCOMA, comment="", signer=actor),
+    )
 
 
 def test_one_item_and_one_signature_for_each_eye_of_a_visit(either):
@@ -47,10 +50,10 @@ def test_lists_filter_and_page_whether_an_outcome_is_rare_or_common(either, monk
     either.work(
         *(uncertain(n, PatientName=name, ImageLaterality=eye) for n, (name, eye) in enumerate(people))
     )
-    either.work(photograph(shot(4), PatientName="Roth^D"))
+    either.work(photograph(4, PatientName="Roth^D"))
     with either.store.read() as db:
-        assert [case.id for case in search.by_name(db, "roth", None, 9, 0)] == [4, 2, 1, 5]
-        assert [case.id for case in search.by_name(db, "roth", "uncertain", 9, 1)] == [2, 1]
+        assert search.by_name(db, "roth", None, 9, 0) == [4, 2, 1, 5]
+        assert search.by_name(db, "roth", "uncertain", 9, 1) == [2, 1]
         assert [item.case_id for item in reviews.worklist(db, limit=2, offset=1)] == [2, 3]
         assert [item.case_id for item in reviews.worklist(db, text="roth", eye="R", limit=9)] == [2, 4]
 
@@ -61,8 +64,8 @@ def test_unknown_eyes_are_never_taken_for_one(node):
 
 
 def test_conflicting_verdicts_come_first(either):
-    either.work(photograph(blurred()), photograph(StationName="UNSURE"))
-    either.work(photograph(**VISIT), photograph(shot(1), StationName="SUSPECTS", **VISIT))
+    either.work(photograph(blurred(), PatientID="OTHER"), photograph(StationName="UNSURE"))
+    either.work(photograph(**VISIT), photograph(1, StationName="SUSPECTS", **VISIT))
     assert either.worklist() == [(3, "conflict"), (2, "uncertain"), (1, "ungradable")]
 
 

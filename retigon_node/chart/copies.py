@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 
 from retigon_node.chart.facts import Case, CaseState
 from retigon_node.findings import Eye, Outcome
+
+UID_REUSED = "the camera reused this instance UID for another picture"
 
 
 class Hold(StrEnum):
@@ -15,7 +18,14 @@ class Hold(StrEnum):
     OTHER_EYE = "the same picture arrived as the other eye"
     UID_RETURNED = "this instance UID arrived before with another patient or eye"
     WRONG_SIDE = "the photograph shows the other eye than its header names"
+    ORPHANED = "it repeats a photograph of a patient who has been erased"
     VISIT_WITHDRAWN = "it arrived in a visit that had been withdrawn"
+
+
+@dataclass(frozen=True)
+class Doubt:
+    hold: Hold
+    twin: Case | None = None
 
 
 def _opposite(one: Eye | None, other: Eye | None) -> bool:
@@ -26,46 +36,62 @@ def _at_odds(one: Case, other: Case) -> bool:
     return one.patient != other.patient or _opposite(one.header.eye, other.header.eye)
 
 
-def _counts(case: Case) -> bool:
-    declined = case.finding and case.finding.outcome is Outcome.DECLINED
-    return not (case.withdrawal or declined or case.state is CaseState.DUPLICATE)
+def _order(case: Case) -> tuple[float, int]:
+    """Of two copies, the newcomer is the one that was found to repeat the other."""
+    return case.recognised_at, case.id
+
+
+def _picture(case: Case) -> int:
+    return case.picture or case.id
+
+
+def _doubt(case: Case, same_picture: Iterable[Case], same_uid: Iterable[Case]) -> Doubt | None:
+    for other in same_picture if case.recognised_at else ():
+        if _at_odds(case, other):
+            return Doubt(Hold.OTHER_EYE if other.patient == case.patient else Hold.OTHER_PATIENT, other)
+    for other in same_uid if case.recognised_at else ():
+        if _at_odds(case, other):
+            return Doubt(Hold.UID_RETURNED, other)
+    if case.finding and not case.signature and _opposite(case.finding.eye_seen, case.header.eye):
+        return Doubt(Hold.WRONG_SIDE)
+    return Doubt(Hold.ORPHANED) if case.orphaned else None
 
 
 class Copies:
-    """Compares cases with earlier ones. A withdrawn case casts no doubt, and passes nothing on."""
+    """Compares each case with those before it. A withdrawn one casts no doubt."""
 
     def __init__(self, cases: Iterable[Case]) -> None:
-        self.holds: dict[int, tuple[Hold, Case | None]] = {}
+        self.doubts: dict[int, Doubt] = {}
+        self.reused_uids: set[int] = set()
         self._pictures: dict[int, list[Case]] = defaultdict(list)
         # One case stands for all that are labelled alike, so that many copies cost no more than a few each.
-        labelled: dict[object, dict[tuple[int, Eye], Case]] = defaultdict(dict)
-        for case in sorted(filter(_counts, cases), key=lambda case: (case.recognised_at, case.id)):
-            picture, uid = labelled[case.picture or case.id], labelled[case.header.sop_instance_uid]
-            if not case.confirmed and (hold := self._doubt(case, picture.values(), uid.values())):
-                self.holds[case.id] = hold
+        labelled: dict[int | str, dict[tuple[int, Eye], Case]] = defaultdict(dict)
+        pictures_under: dict[tuple[str, int], int] = {}
+        for case in sorted(cases, key=_order):
+            if case.state is CaseState.DUPLICATE or (
+                case.finding and case.finding.outcome is Outcome.DECLINED
+            ):
+                continue
+            if case.withdrawal:
+                self._pictures[_picture(case)].append(case)
+                continue
+            uid = case.header.sop_instance_uid
+            alike = (labelled[_picture(case)], labelled[uid])
+            if not case.confirmed and (doubt := _doubt(case, alike[0].values(), alike[1].values())):
+                self.doubts[case.id] = doubt
             else:
-                self._pictures[case.picture or case.id].append(case)
-            for earlier in (picture, uid):
+                self._pictures[_picture(case)].append(case)
+            for earlier in alike:
                 earlier.setdefault((case.patient, case.header.eye), case)
-
-    @staticmethod
-    def _doubt(
-        case: Case, same_picture: Iterable[Case], same_uid: Iterable[Case]
-    ) -> tuple[Hold, Case | None] | None:
-        for other in same_picture:
-            if _at_odds(case, other):
-                return Hold.OTHER_EYE if other.patient == case.patient else Hold.OTHER_PATIENT, other
-        for other in same_uid:
-            if _at_odds(case, other):
-                return Hold.UID_RETURNED, other
-        if case.finding and not case.signature and _opposite(case.finding.eye_seen, case.header.eye):
-            return Hold.WRONG_SIDE, None
-        return None
+            if case.finding and pictures_under.setdefault((uid, case.frame), _picture(case)) != _picture(
+                case
+            ):
+                self.reused_uids.add(case.id)
 
     def of_picture(self, case: Case) -> list[Case]:
         """The case itself, then every other copy that is not in doubt, whoever it is filed under."""
-        copies = self._pictures.get(case.picture or case.id, []) if _counts(case) else []
-        return [case, *(other for other in copies if other is not case and case.id not in self.holds)]
+        copies = [] if case.id in self.doubts else self._pictures.get(_picture(case), [])
+        return [case, *(other for other in copies if other is not case)]
 
     def of_photograph(self, case: Case) -> list[Case]:
         """Those of them that are of the same patient and eye. They share a signature and a referral."""
@@ -74,6 +100,7 @@ class Copies:
 
 def corrects(new: Case, old: Case) -> bool:
     """Whether a copy of a photograph is the archive's correction of another, and so takes its place."""
+    if _order(new) <= _order(old) or new.withdrawal or old.withdrawal or not new.finding:
+        return False
     same_object = (new.header.sop_instance_uid, new.frame) == (old.header.sop_instance_uid, old.frame)
-    ready = new.finding is not None and (old.silent or not new.silent)
-    return new.id > old.id and ready and (new.identity != old.identity or same_object)
+    return (new.identity != old.identity or same_object) and (old.silent or not new.silent)

@@ -68,13 +68,15 @@ class Case:
     confirmed: bool = False
     """A person has said that its patient and eye are right as labelled."""
     warning: str | None = None
-    """Something for a person to check, which does not hold the verdict."""
+    """A doubt that release 0.1.0 raised. Its verdict had left by then, so it holds nothing."""
+    orphaned: bool = False
+    """It was held for repeating a case that has since been erased."""
     audit: bool = False
     reviewed_elsewhere: bool = False
     picture: int | None = None
     """Shared by every copy of one picture."""
     recognised_at: float = 0.0
-    """When it was found to repeat an earlier case's picture or UID."""
+    """When it was found to repeat an earlier case's picture or UID; 0 if it never was."""
     handlings: tuple[Handling, ...] = ()
 
 
@@ -87,6 +89,7 @@ class Visit:
     identity: Identity
     """The patient's current one, which a merge or a correction may have changed since the visit."""
     cases: tuple[Case, ...]
+    identity_id: int = 0
     relatives: tuple[Case, ...] = ()
     """The cases of other visits that share a picture or a UID with these."""
     retaken: frozenset[str] = frozenset()

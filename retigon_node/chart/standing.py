@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from retigon_node.chart.copies import Copies, Hold, corrects
+from retigon_node.chart.copies import UID_REUSED, Copies, Doubt, Hold, corrects
 from retigon_node.chart.facts import Case, CaseState, Handling, Step, Visit
 from retigon_node.findings import Eye, Outcome
 from retigon_node.headers import Header
@@ -73,11 +73,12 @@ class Photograph:
     """The referral's latest step for the finding that now stands."""
     disputed: bool = False
     """Under another patient or eye, a clinician signed this picture otherwise than the model."""
+    warning: str | None = None
+    """Something for a person to check, which does not hold the verdict."""
 
     @property
     def flag(self) -> str | None:
-        checked = self.case.confirmed or self.place in (Place.WITHDRAWN, Place.DUPLICATE, Place.REPLACED)
-        return self.hold or (None if checked or self.replaces else self.case.warning)
+        return self.hold or self.warning
 
     @property
     def is_unread(self) -> bool:
@@ -141,6 +142,12 @@ class Standing:
         ]
 
     @property
+    def is_signed(self) -> bool:
+        """Whether a clinician speaks for every eye, with no result still to come."""
+        leads = [eye.lead for eye in self.eyes if eye.lead]
+        return bool(leads) and all(lead.signature for lead in leads) and not self.awaited
+
+    @property
     def unassessed(self) -> list[Eye]:
         """The sides for which the chart has no gradable photograph."""
         assessed = {p.case.header.eye for p in self.charted if p.result.outcome in GRADABLE}
@@ -152,10 +159,13 @@ class Standing:
     def eye_of(self, case: Case) -> EyeStanding:
         return next(eye for eye in self.eyes if eye.key == case.eye_key)
 
-    def archive_header(self, case: Case) -> Header:
+    def corrects_name(self, case: Case) -> bool:
         """A result is filed by its photograph's ID, so only the name and birth date follow a correction."""
-        same_chart = case.header.identity.chart == self.visit.identity.chart
-        return case.header.filed_under(self.visit.identity) if same_chart else case.header
+        corrected = self.visit.identity_id not in (0, case.identity)
+        return corrected and case.header.identity.chart == self.visit.identity.chart
+
+    def archive_header(self, case: Case) -> Header:
+        return case.header.filed_under(self.visit.identity) if self.corrects_name(case) else case.header
 
 
 def _place(case: Case, result: Result, *, silent: bool, held: bool, replaced: bool) -> Place:
@@ -178,29 +188,29 @@ def _photograph(case: Case, copies: Copies, visit: Visit) -> Photograph:
     result = Result(case.finding, case.withdrawal or signature)
     replaces = tuple(old for old in records if corrects(case, old))
     replaced_by = next((new for new in reversed(records) if corrects(new, case)), None)
-    hold, twin = copies.holds.get(case.id, (None, None))
-    if visit.withdrawn_at and case.received_at > visit.withdrawn_at and not case.confirmed:
-        hold = hold or Hold.VISIT_WITHDRAWN
+    doubt = copies.doubts.get(case.id)
+    if not doubt and not case.confirmed and visit.withdrawn_at and case.received_at > visit.withdrawn_at:
+        doubt = Doubt(Hold.VISIT_WITHDRAWN)
     # A correction of a silent photograph is no reason to publish it.
     stays_silent = bool(replaces) and all(old.silent for old in replaces) and not case.released
-    place = _place(
-        case, result, silent=case.silent or stays_silent, held=bool(hold), replaced=bool(replaced_by)
-    )
+    silent = case.silent or stays_silent
+    place = _place(case, result, silent=silent, held=bool(doubt), replaced=bool(replaced_by))
+    to_check = case.finding and not case.confirmed and place in (Place.CHART, Place.HELD, Place.SILENT)
     finding = signature.id if signature else None
+    handlings = (step for one in records if not one.withdrawal for step in one.handlings)
     elsewhere = {other.signature.verdict for other in copies.of_picture(case) if other.signature}
     return Photograph(
         case=case,
         place=place,
         result=result,
         signature=signature,
-        hold=hold if case.finding and place in (Place.HELD, Place.SILENT) else None,
-        twin=twin,
+        hold=doubt.hold if doubt and to_check else None,
+        twin=doubt.twin if doubt and to_check else None,
         replaces=replaces,
         replaced_by=replaced_by,
-        handling=max(
-            (h for one in records for h in one.handlings if h.signature_id == finding), default=None
-        ),
+        handling=max((step for step in handlings if step.signature_id == finding), default=None),
         disputed=not signature and bool(elsewhere - {result.outcome}),
+        warning=(UID_REUSED if case.id in copies.reused_uids else case.warning) if to_check else None,
     )
 
 
@@ -252,7 +262,7 @@ def _referral(photographs: Sequence[Photograph], charted: Sequence[Photograph]) 
 
 def _seriousness(photograph: Photograph) -> tuple[int, bool, int, float]:
     result, signature = photograph.result, photograph.signature
-    probability = result.finding and result.finding.probability
+    probability = result.finding.probability if result.finding else None
     gravity = result.outcome.gravity if result.outcome else 0
     return (
         gravity,

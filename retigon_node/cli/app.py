@@ -11,7 +11,20 @@ from typing import Annotated
 import typer
 
 from retigon_node import __version__
-from retigon_node.cli import analyze, cases, intake, keeping, node, requeue, review, status, training, users
+from retigon_node.cli import (
+    analyze,
+    cases,
+    destinations,
+    intake,
+    keeping,
+    node,
+    patients,
+    requeue,
+    review,
+    status,
+    training,
+    users,
+)
 from retigon_node.cli.options import Config, Exit
 from retigon_node.cli.output import say
 from retigon_node.errors import ConfigError, RetigonError, TableError
@@ -33,10 +46,17 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Keep": (keeping.backup, keeping.restore, keeping.resume, keeping.verify, users.audit),
     "Models": (training.train, training.calibrate, training.evaluate),
 }
+GROUPS = {
+    "cases": cases.app,
+    "patients": patients.app,
+    "review": review.app,
+    "users": users.app,
+    "destinations": destinations.app,
+}
 for panel, commands in PANELS.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-for name, group in (("cases", cases.app), ("review", review.app), ("users", users.app)):
+for name, group in GROUPS.items():
     app.add_typer(group, name=name, no_args_is_help=True, rich_help_panel="Cases and people")
 
 

@@ -17,19 +17,27 @@ from retigon_node.cli.options import (
     Patient,
     Since,
     Study,
-    actor,
+    VisitedSince,
+    VisitedUntil,
+    Yes,
+    acting,
+    asks,
+    confirm,
+    dicom_date,
     moment,
-    node,
-    select,
 )
 from retigon_node.cli.output import print_json, print_table, progress, say
+from retigon_node.errors import ConfigError
 from retigon_node.findings import Outcome
 from retigon_node.text import calendar_date, counted, local_time, person
 
 if TYPE_CHECKING:
-    from retigon_node.store.results import Case
+    from retigon_node.chart.standing import Photograph, Standing
+    from retigon_node.services.corrections import Corrected, Target
 
-app = typer.Typer(help="Find cases, read their history, withdraw a result, export CSV.")
+app = typer.Typer(
+    help="Find cases, read their history, withdraw or restore a result, settle a hold, export CSV."
+)
 
 CsvFile = Annotated[
     Path | None, typer.Option("--out", "-o", help="The CSV file; by default standard output.")
@@ -37,18 +45,29 @@ CsvFile = Annotated[
 Identified = Annotated[bool, typer.Option("--identified", help="Add names, IDs, dates, UIDs and comments.")]
 
 
-def _described(case: "Case") -> dict[str, Any]:
-    header, finding, decision = case.header, case.result.finding, case.result.decision
+def describe_case(standing: "Standing", photograph: "Photograph") -> dict[str, Any]:
+    """The public JSON form. Its patient is the one that the photograph was sent under."""
+    case, finding, decision = photograph.case, photograph.result.finding, photograph.result.decision
+    header, referral = case.header, standing.eye_of(case).referral
     return {
         "id": case.id,
         "state": case.state,
         **(finding.summary() if finding else {"probability": None, "reason": None}),
-        "outcome": "withdrawn" if case.is_withdrawn else case.result.outcome,
+        "outcome": "withdrawn" if case.withdrawal else photograph.result.outcome,
         "model_outcome": finding and finding.outcome,
         "decision": decision
-        and vars(decision) | {"signer": person(decision.signer), "signed_at": local_time(decision.signed_at)},
-        "silent": case.silent,
-        "flag": case.flag,
+        and {
+            **{name: getattr(decision, name) for name in ("verdict", "comment", "urgent", "other_finding")},
+            "signer": person(decision.signer),
+            "signed_at": local_time(decision.signed_at),
+        },
+        "place": photograph.place,
+        "silent": case.silent or photograph.place == "silent",
+        "flag": photograph.flag,
+        "held": photograph.hold is not None,
+        "twin": photograph.twin and photograph.twin.id,
+        "replaced_by": photograph.replaced_by and photograph.replaced_by.id,
+        "referral": referral.step if referral and photograph.result.refers else None,
         "error": case.error,
         "received": local_time(case.received_at),
         "patient_id": header.patient_id,
@@ -65,6 +84,12 @@ def _described(case: "Case") -> dict[str, Any]:
     }
 
 
+def _note(row: dict[str, Any]) -> str:
+    flag = row["flag"] and row["flag"] + (f" (case {row['twin']})" if row["twin"] else "")
+    replaced = row["replaced_by"] and f"replaced by case {row['replaced_by']}"
+    return str(row["error"] or flag or replaced or row["reason"] or "")
+
+
 @app.command("list")
 def list_(
     text: Annotated[
@@ -74,19 +99,24 @@ def list_(
     study: Study = None,
     patient: Patient = None,
     since: Since = None,
+    visited_since: VisitedSince = None,
+    visited_until: VisitedUntil = None,
     outcome: Annotated[Outcome | None, typer.Option(case_sensitive=False, help="Only this outcome.")] = None,
     failed: Failed = False,
     flagged: Annotated[
-        bool, typer.Option("--flagged", help="Only cases whose identity is in doubt.")
+        bool, typer.Option("--flagged", help="Only cases whose patient or eye is in doubt.")
     ] = False,
-    silent: Annotated[bool, typer.Option("--silent", help="Only cases held in silence.")] = False,
+    silent: Annotated[bool, typer.Option("--silent", help="Only cases kept in silence.")] = False,
     limit: Limit = 50,
     as_json: Json = False,
 ) -> None:
     """Search cases, newest first."""
-    from retigon_node.store import history, search
+    from retigon_node.services.cases import find
+    from retigon_node.store.selection import Selection
 
-    wanted = search.Selection(
+    wanted = Selection(
+        visited_since=dicom_date(visited_since),
+        visited_until=dicom_date(visited_until),
         text=text,
         study=study,
         patient=patient,
@@ -96,12 +126,9 @@ def list_(
         flagged=flagged,
         silent=silent,
     )
-    with node(config) as (_, store):
-        with store.read() as db:
-            found = search.newest(db, wanted, limit + 1)
-        with store.write() as db:
-            history.audit(db, actor(), "searched cases")
-    rows = [_described(case) for case in found[:limit]]
+    with acting(config) as user:
+        found = find(user, wanted, limit + 1)
+    rows = [describe_case(*one) for one in found[:limit]]
     if as_json:
         print_json(rows)
     else:
@@ -113,10 +140,10 @@ def list_(
                     r["received"][:16],
                     r["patient_id"],
                     r["eye"],
-                    r["state"] + ", silent" * r["silent"],
+                    f"{r['state']}, {r['place']}" if r["place"] in ("silent", "held") else r["state"],
                     r["outcome"],
                     r["probability"],
-                    r["error"] or r["flag"] or r["reason"] or "",
+                    _note(r),
                 )
                 for r in rows
             ),
@@ -129,18 +156,19 @@ def list_(
 @app.command()
 def show(case_id: CaseId, config: Config = None, as_json: Json = False) -> None:
     """One case: its result, its objects and its history."""
-    from retigon_node.store import history, outbox, results
+    from retigon_node.services.cases import show
 
-    with node(config) as (settings, store), store.write() as db:
-        case = results.get_case(db, case_id)
-        objects = [
-            row._asdict() | {"path": row.path and str(settings.data_dir / row.path)}
-            for row in outbox.of_case(db, case.visit_id, case.id)
-        ]
-        events = [row._asdict() | {"at": local_time(row.at)} for row in history.of_case(db, case.id)]
-        history.audit(db, actor(), "viewed", case_ids=[case.id])
-    described = _described(case)
-    described["path"] = case.file and str(settings.data_dir / case.file.path)
+    with acting(config) as user:
+        record, folder = show(user, case_id), user.settings.data_dir
+    objects = [
+        {"kind": made.kind, "sop_instance_uid": made.uid, "path": made.file and str(folder / made.file.path)}
+        | {name: getattr(made, name) for name in ("destination", "state", "attempts", "error")}
+        for made in record.objects
+    ]
+    events = [vars(event) | {"at": local_time(event.at)} for event in record.history]
+    described, file = describe_case(record.standing, record.photograph), record.photograph.case.file
+    unbuilt = "; ".join(f"{job} not built: {cause}" for job, cause in record.unbuilt.items())
+    described |= {"path": file and str(folder / file.path), "error": described["error"] or unbuilt or None}
     if as_json:
         print_json(described | {"objects": objects, "history": events})
         return
@@ -160,61 +188,128 @@ def show(case_id: CaseId, config: Config = None, as_json: Json = False) -> None:
     print_table(("Time", "Actor", "Event", "Detail"), (list(event.values()) for event in events))
 
 
+OneCase = Annotated[int | None, typer.Argument(metavar="[ID]", help="A case number.")]
+WholeVisit = Annotated[bool, typer.Option("--visit", help="The whole visit that the case belongs to.")]
+WholeStudy = Annotated[
+    str | None, typer.Option("--study", help="The whole visit with this Study Instance UID.")
+]
+UnderId = Annotated[
+    str | None, typer.Option("--patient", help="With --study, if it has arrived under several IDs.")
+]
+
+
+def _target(case_id: int | None, visit: bool, study: str | None, patient: str | None) -> "Target":
+    from retigon_node.services.corrections import Target
+
+    if (case_id is None) == (study is None):
+        raise ConfigError("Name one case, or a visit with --study.")
+    return Target(case_id=case_id, whole_visit=visit, study_uid=study, patient_id=patient)
+
+
+def _whom(done: "Corrected") -> str:
+    from retigon_node.services.patients import described
+
+    header = done.standing.visit.cases[0].header
+    cases = ", ".join(f"case {one.case.id} ({one.case.header.eye.label.lower()})" for one in done.photographs)
+    day = calendar_date(header.study_date) or "unknown date"
+    return f"{cases or 'no case'} of {described(header.identity)}, visit of {day}"
+
+
+def _concerned(done: "Corrected") -> dict[str, Any]:
+    header = done.standing.visit.cases[0].header
+    whom = {
+        "patient_id": header.patient_id,
+        "issuer": header.issuer,
+        "patient_name": person(header.patient_name),
+    }
+    return {"cases": [one.case.id for one in done.photographs], **whom, "study_uid": header.study_uid}
+
+
 @app.command()
 def withdraw(
-    case_id: CaseId,
+    case_id: OneCase = None,
     reason: Annotated[str, typer.Option(help="Why; it is written in the superseding report.")] = "",
+    visit: WholeVisit = False,
+    study: WholeStudy = None,
+    patient: UnderId = None,
     config: Config = None,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Retract a result filed under the wrong patient or eye, and list the UIDs to remove from the PACS."""
-    from retigon_node.review.actions import withdraw
-    from retigon_node.store import outbox
+    """Retract a result or a visit that was misfiled, and list the UIDs to remove from the PACS."""
+    from retigon_node.services.corrections import withdraw
 
-    with node(config) as (_, store), store.write() as db:
-        case = withdraw(db, case_id, reason, actor())
-        made = outbox.of_case(db, case.visit_id, case.id)
-    # An object whose answer was lost may be in the archive too, so every one is listed.
-    remove = {case.header.sop_instance_uid: "photograph"} | {row.sop_instance_uid: row.kind for row in made}
+    target = _target(case_id, visit, study, patient)
+    with acting(config) as user:
+        if asks(yes):
+            confirm(f"Withdraw {_whom(withdraw(user, target, reason, dry_run=True))}?")
+        done = withdraw(user, target, reason)
     if as_json:
-        print_json(
-            {"withdrawn": case_id, "remove": [{"uid": uid, "kind": kind} for uid, kind in remove.items()]}
-        )
-    else:
-        say(
-            f"Case {case_id} is withdrawn. "
-            f"Remove these from study {case.header.study_uid} in the PACS, where it has them:"
-        )
-        print_table(("Object", "UID"), ((kind, uid) for uid, kind in remove.items()))
+        remove = [{"uid": uid, "kind": kind} for uid, kind in done.in_archive.items()]
+        print_json({"withdrawn": case_id, **_concerned(done), "remove": remove})
+        return
+    first = case_id or done.standing.visit.cases[0].id
+    say(f"Withdrawn: {_whom(done)}.")
+    say(f"To undo it: retigon cases restore {first}{' --visit' if visit or study else ''}")
+    say(f"Remove these from study {_concerned(done)['study_uid']} in the PACS, where it has them:")
+    print_table(("Object", "UID"), ((kind, uid) for uid, kind in done.in_archive.items()))
 
 
 @app.command()
-def acknowledge(ids: CaseIds = None, config: Config = None) -> None:
-    """Clear the flag of cases whose patient and eye you have checked."""
-    from retigon_node.store import history, search
+def restore(
+    case_id: OneCase = None,
+    visit: WholeVisit = False,
+    study: WholeStudy = None,
+    patient: UnderId = None,
+    config: Config = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Undo a withdrawal. The result, with any signature and referral, stands again."""
+    from retigon_node.services.corrections import restore
 
-    with node(config) as (_, store):
-        chosen = select(store, "Name the cases.", ids=ids or ())
-        with store.write() as db:
-            search.clear_flag(db, chosen)
-            history.audit(db, actor(), "flag acknowledged", case_ids=chosen)
-    say(f"Cleared the flag of {counted(len(chosen), 'case')}.")
+    target = _target(case_id, visit, study, patient)
+    with acting(config) as user:
+        if asks(yes):
+            confirm(f"Restore {_whom(restore(user, target, dry_run=True))}?")
+        done = restore(user, target)
+    if as_json:
+        print_json({"restored": case_id, **_concerned(done)})
+    else:
+        say(f"Restored: {_whom(done)}.")
+
+
+@app.command()
+def acknowledge(
+    ids: CaseIds = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take that back, and hold them again.")] = False,
+    config: Config = None,
+) -> None:
+    """Say that flagged cases have the right patient and eye, which releases those that are held."""
+    from retigon_node.services import corrections
+
+    if not ids:
+        raise ConfigError("Name the cases.")
+    with acting(config) as user:
+        changed = corrections.confirm(user, ids, confirmed=not undo)
+    say(f"{'Raised' if undo else 'Cleared'} the flag of {counted(len(changed), 'case')}.")
 
 
 def export_csv(config: Path | None, out: Path | None, *, identified: bool, **wanted: Any) -> None:
     from retigon_node.operations.export import write_cases
-    from retigon_node.store import health, history, search
+    from retigon_node.store import facts, health, selection
 
-    with node(config) as (settings, store), ExitStack() as stack:
-        with store.write() as db:
-            history.audit(db, actor(), "exported", "identified" if identified else "pseudonymised")
+    with acting(config) as user, ExitStack() as stack:
+        user.audit("exported", "identified" if identified else "pseudonymised")
         if out:
             out.touch(0o600)
         file = stack.enter_context(out.open("w", encoding="utf-8-sig", newline="")) if out else sys.stdout
-        db, bar = stack.enter_context(store.read()), stack.enter_context(progress())
-        ids = search.ids_of(db, search.Selection(**wanted))
-        found = bar.track(search.each(db, ids), len(ids), description="Exporting")
-        count = write_cases(found, file, health.identity(db).secret, settings.data_dir, identified=identified)
+        db, bar = stack.enter_context(user.store.read()), stack.enter_context(progress())
+        ids = selection.ids_of(db, selection.Selection(**wanted))
+        found = bar.track(facts.photographs(db, ids), len(ids), description="Exporting")
+        count = write_cases(
+            found, file, health.identity(db).secret, user.settings.data_dir, identified=identified
+        )
     say(f"Exported {counted(count, 'case')}.", stderr=True)
 
 

@@ -27,7 +27,7 @@ from retigon_node.images import open_image
 from retigon_node.log import configure_logging
 from retigon_node.sample import as_camera_sends, sample_jpeg
 from retigon_node.settings import Settings
-from retigon_node.settings.destinations import Destination
+from retigon_node.settings.destinations import DimseDestination
 from retigon_node.store.database import open_store
 
 LOOPBACK = "127.0.0.1"
@@ -108,7 +108,9 @@ class Demo:
 
     def photograph(self, dataset: Dataset) -> dict[str, bytes]:
         """Send it as a camera would, and return what reaches the PACS, by modality."""
-        node = Destination(name="node", ae_title="RETIGON", host=LOOPBACK, port=self.settings.listener.port)
+        node = DimseDestination(
+            name="node", ae_title="RETIGON", host=LOOPBACK, port=self.settings.listener.port
+        )
         for _ in self._patiently():
             with suppress(PeerError):
                 association = associate(

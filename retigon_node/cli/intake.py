@@ -9,13 +9,11 @@ from typing import Annotated
 
 import typer
 
-from retigon_node.cli.options import Config, DryRun, Exit, Json, Patient, actor, node
+from retigon_node.cli.options import DATES, Config, DryRun, Exit, Json, Patient, actor, node
 from retigon_node.cli.output import print_json, progress, say
 from retigon_node.errors import ConfigError, UnreadableError, UnsupportedClassError
 from retigon_node.headers import is_dicom
 from retigon_node.text import calendar_date
-
-DATES = ["%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y.%m.%d"]
 
 
 def _finish(counts: Counter[str], *, as_json: bool) -> None:
@@ -104,7 +102,7 @@ def backfill(
     counts = Counter(series_found=0, series_done_before=0, photographs_retrieved=0, failed=0)
     with node(config, create=True) as (settings, store), progress() as bar:
         configure_logging("backfill", settings.log_format, "warning")
-        candidates = [to for to in settings.destinations if to.ae_title and archive in (None, to.name)]
+        candidates = [to for to in settings.archives if archive in (None, to.name)]
         if len(candidates) != 1:
             raise ConfigError("Name one C-STORE destination of the configuration with --from.")
         moving = (target[1], int(target[2])) if target else None

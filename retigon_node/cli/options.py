@@ -2,20 +2,23 @@
 
 import getpass
 import re
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from enum import IntEnum, StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from retigon_node.errors import ConfigError
+from retigon_node.text import one_line
 
 if TYPE_CHECKING:
     from retigon_node.model.runtime import Runtime
+    from retigon_node.services.acting import Acting
     from retigon_node.settings import Settings
     from retigon_node.store.database import Store
 
@@ -39,6 +42,7 @@ Config = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and change nothing.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for a confirmation.")]
 Limit = Annotated[int, typer.Option(min=1, max=10**9, help="Show at most this many.")]
 BundleFolder = Annotated[
     Path | None,
@@ -63,9 +67,18 @@ Failed = Annotated[bool, typer.Option("--failed", help="Only cases whose grading
 Study = Annotated[str | None, typer.Option(help="Only this Study Instance UID.")]
 Patient = Annotated[str | None, typer.Option(help="Only this patient ID.")]
 Issuer = Annotated[str | None, typer.Option(help="Only this issuer of patient IDs.")]
+DATES = ["%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y.%m.%d"]
+VisitedSince = Annotated[
+    datetime | None, typer.Option(formats=DATES, metavar="DATE", help="Only visits on or after this date.")
+]
+VisitedUntil = Annotated[
+    datetime | None, typer.Option(formats=DATES, metavar="DATE", help="Only visits on or before this date.")
+]
 Since = Annotated[
     str | None,
-    typer.Option(help="Only since a date or time (2027-01-31, 2027-01-31T14:00) or age (90m, 12h, 7d)."),
+    typer.Option(
+        help="Only what arrived since a date or time (2027-01-31, 2027-01-31T14:00) or age (90m, 12h, 7d)."
+    ),
 ]
 
 
@@ -107,24 +120,22 @@ def node(config: Path | None, *, create: bool = False) -> Iterator[tuple["Settin
         yield settings, store
 
 
-def select(
-    store: "Store", advice: str, *, everything: bool = False, silent: bool = False, **wanted: Any
-) -> Sequence[int]:
-    """Refuses to act on all cases by accident, on an unknown case, or on two patients with one ID."""
-    from retigon_node.store import results, search
+@contextmanager
+def acting(config: Path | None) -> Iterator["Acting"]:
+    from retigon_node.services.acting import Acting
 
-    selection = search.Selection(**wanted)
-    if selection == search.Selection() and not everything:
-        raise ConfigError(advice)
-    with store.read() as db:
-        for case_id in selection.ids:
-            results.get_case(db, case_id)
-        if (
-            selection.patient
-            and selection.issuer is None
-            and len(issuers := search.issuers(db, selection.patient)) > 1
-        ):
-            raise ConfigError(
-                f"That ID is known from several issuers ({', '.join(map(repr, issuers))}). Add --issuer."
-            )
-        return search.ids_of(db, search.Selection(**wanted, silent=silent))
+    with node(config) as (settings, store):
+        yield Acting(store, settings, actor())
+
+
+def asks(yes: bool) -> bool:
+    """A confirmation is asked only in a terminal, so that scripts keep working."""
+    return not yes and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def confirm(question: str) -> None:
+    typer.confirm("\n".join(map(one_line, question.split("\n"))), abort=True)
+
+
+def dicom_date(day: datetime | None) -> str | None:
+    return day.date().isoformat().replace("-", "") if day else None

@@ -1,7 +1,8 @@
 """requeue and release."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,15 +17,23 @@ from retigon_node.cli.options import (
     Patient,
     Since,
     Study,
-    actor,
+    VisitedSince,
+    VisitedUntil,
+    Yes,
+    acting,
+    asks,
+    confirm,
+    dicom_date,
     moment,
-    node,
-    select,
 )
 from retigon_node.cli.output import print_json, print_table, progress, say
+from retigon_node.errors import ConfigError
+from retigon_node.text import counted
 
 if TYPE_CHECKING:
-    from retigon_node.operations.requeue import Action
+    from retigon_node.services.acting import Acting
+    from retigon_node.services.requeue import Action
+    from retigon_node.store.selection import Selection
 
 LISTED = 20
 
@@ -47,6 +56,20 @@ def _report(actions: Iterable[tuple[int, "Action"]], total: int, *, dry_run: boo
         say("Dry run: nothing was changed.", stderr=as_json)
 
 
+def _choose(user: "Acting", wanted: "Selection", *, publishes: bool) -> Sequence[int]:
+    """History is published only when it is asked for by name, and not because it was fetched lately."""
+    from retigon_node.services.cases import choose
+
+    chosen = choose(user, replace(wanted, spare_history=publishes))
+    if publishes and wanted.since is not None and (spared := len(choose(user, wanted)) - len(chosen)):
+        advice = "To include them, give --visited-since."
+        say(
+            f"Left alone: {counted(spared, 'case')} of earlier visits, backfilled or imported. {advice}",
+            stderr=True,
+        )
+    return chosen
+
+
 def requeue(
     ids: CaseIds = None,
     config: Config = None,
@@ -55,6 +78,8 @@ def requeue(
     patient: Patient = None,
     issuer: Issuer = None,
     since: Since = None,
+    visited_since: VisitedSince = None,
+    visited_until: VisitedUntil = None,
     reanalyze: Annotated[
         bool, typer.Option("--reanalyze", help="Grade again; the new report names the old one.")
     ] = False,
@@ -62,55 +87,64 @@ def requeue(
     as_json: Json = False,
 ) -> None:
     """Resume the step that failed, or grade again. Never overrides a clinician's decision."""
-    from retigon_node.operations.requeue import requeue
+    from retigon_node.services import requeue as service
+    from retigon_node.store.selection import Selection
 
-    with node(config) as (_, store):
-        advice = "Say which cases: by ID, or with --failed, --study, --patient or --since."
-        chosen = select(
-            store,
-            advice,
-            ids=ids or (),
-            failed=failed,
-            study=study,
-            patient=patient,
-            issuer=issuer,
-            since=moment(since),
-        )
-        _report(
-            requeue(store, chosen, actor(), reanalyse=reanalyze, dry_run=dry_run),
-            len(chosen),
-            dry_run=dry_run,
-            as_json=as_json,
-        )
+    wanted = Selection(
+        ids=ids or (),
+        failed=failed,
+        study=study,
+        patient=patient,
+        issuer=issuer,
+        since=moment(since),
+        visited_since=dicom_date(visited_since),
+        visited_until=dicom_date(visited_until),
+    )
+    with acting(config) as user:
+        if wanted == Selection():
+            raise ConfigError(
+                "Say which cases: by ID, or with --failed, --study, --patient, --since or --visited-since."
+            )
+        chosen = _choose(user, wanted, publishes=reanalyze)
+        act = service.reanalyse if reanalyze else service.requeue
+        _report(act(user, chosen, dry_run=dry_run), len(chosen), dry_run=dry_run, as_json=as_json)
 
 
 def release(
     ids: CaseIds = None,
     config: Config = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every silent case.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every silent case, backfilled ones too.")
+    ] = False,
     study: Study = None,
     patient: Patient = None,
     issuer: Issuer = None,
     since: Since = None,
+    visited_since: VisitedSince = None,
+    visited_until: VisitedUntil = None,
     dry_run: DryRun = False,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Send results that were held in silence, and open their reviews."""
-    from retigon_node.operations.requeue import release
+    """Send results that were kept in silence, and open their reviews."""
+    from retigon_node.services import requeue as service
+    from retigon_node.store.selection import Selection
 
-    with node(config) as (_, store):
-        advice = "Say which cases: by ID, or with --all, --study, --patient or --since."
-        chosen = select(
-            store,
-            advice,
-            everything=everything,
-            silent=True,
-            ids=ids or (),
-            study=study,
-            patient=patient,
-            issuer=issuer,
-            since=moment(since),
-        )
-        _report(
-            release(store, chosen, actor(), dry_run=dry_run), len(chosen), dry_run=dry_run, as_json=as_json
-        )
+    wanted = Selection(
+        ids=ids or (),
+        study=study,
+        patient=patient,
+        issuer=issuer,
+        since=moment(since),
+        visited_since=dicom_date(visited_since),
+        visited_until=dicom_date(visited_until),
+    )
+    with acting(config) as user:
+        if wanted == Selection() and not everything:
+            raise ConfigError(
+                "Say which cases: by ID, or with --all, --study, --patient, --since or --visited-since."
+            )
+        chosen = _choose(user, replace(wanted, silent=True), publishes=True)
+        if len(chosen) > LISTED and not dry_run and asks(yes):
+            confirm(f"Send the results of {len(chosen)} cases to the destinations?")
+        _report(service.release(user, chosen, dry_run=dry_run), len(chosen), dry_run=dry_run, as_json=as_json)

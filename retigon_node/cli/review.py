@@ -1,25 +1,29 @@
 """review."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from retigon_node.cli.cases import CsvFile, Identified, export_csv
-from retigon_node.cli.options import CaseId, Config, Json, Limit, Since, actor, moment, node
+from retigon_node.cli.options import CaseId, Config, Json, Limit, Since, acting, moment
 from retigon_node.cli.output import print_json, print_table, say
 from retigon_node.findings import Outcome
 from retigon_node.text import duration, person
 
+if TYPE_CHECKING:
+    from retigon_node.store.reviews import Entry
+
 app = typer.Typer(help="The worklist of cases that need a clinician, and the referral list.")
 
 
-def _print(rows: Sequence[Any], extra: Sequence[str], *, as_json: bool, empty: str) -> None:
+def _print(rows: Sequence["Entry"], extra: Sequence[str], *, as_json: bool, empty: str) -> None:
     entries = [
         {
             "case": row.case_id,
-            "patient_id": row.patient_id,
-            "patient_name": person(row.patient_name),
+            "patient_id": row.identity.patient_id,
+            "patient_name": person(row.identity.patient_name),
             "eye": row.eye,
         }
         | {key: getattr(row, key) for key in extra}
@@ -51,11 +55,10 @@ def _print(rows: Sequence[Any], extra: Sequence[str], *, as_json: bool, empty: s
 @app.command("list")
 def list_(config: Config = None, limit: Limit = 1000, as_json: Json = False) -> None:
     """The eyes that await review, most urgent first."""
-    from retigon_node.store import history, reviews
+    from retigon_node.services.review import worklist
 
-    with node(config) as (_, store), store.write() as db:
-        rows = reviews.worklist(db, limit=limit)
-        history.audit(db, actor(), "listed the worklist")
+    with acting(config) as user:
+        rows = worklist(user, limit=limit)
     _print(
         rows, ("reason", "high_myopia", "claimant"), as_json=as_json, empty="Nothing is waiting for review."
     )
@@ -69,49 +72,53 @@ def sign(
     ],
     user: Annotated[str, typer.Option(help="The reviewer's login; their password is asked for.")],
     comment: Annotated[str, typer.Option(help="Written in the signed report.")] = "",
+    urgent: Annotated[bool, typer.Option("--urgent", help="The referral is urgent.")] = False,
+    other_finding: Annotated[str, typer.Option(help="Refer the eye for this, whatever the verdict.")] = "",
     config: Config = None,
 ) -> None:
     """Sign a decision on a case's eye, as on the page."""
     from retigon_node.accounts import sessions
     from retigon_node.cli.users import read_password
     from retigon_node.errors import RefusedError
-    from retigon_node.review import actions
-    from retigon_node.store import results
+    from retigon_node.records import Decision
+    from retigon_node.services import review
+    from retigon_node.services.patients import described
 
-    with node(config) as (_, store):
-        with store.read() as db:
-            eye = actions.eye_review(db, results.get_case(db, case_id))
+    with acting(config) as shell:
+        store, eye = shell.store, review.look(shell, case_id)
+        whose = f"{eye.eye.eye.label.lower()} of {described(eye.standing.visit.identity)}"
+        for one in eye.eye.photographs:
+            by = f", signed by {person(one.signature.signer)}" if one.signature else ""
+            say(
+                f"Case {one.case.id}, {whose}: {'hidden' if one.is_blind else one.result.outcome}{by}",
+                stderr=True,
+            )
         reviewer = sessions.session_user(
-            store, sessions.log_in(store, user, read_password(new=False), actor())
+            store, sessions.log_in(store, user, read_password(new=False), shell.actor)
         )
         assert reviewer
         sessions.log_out(store, reviewer)
         if not reviewer.reviewer:
             raise RefusedError(f"{reviewer.name} does not have the reviewer role.")
-        seen = [case.id for case in eye.cases]
-        with store.write() as db:
-            actions.sign(
-                db,
-                case_id,
-                seen=seen,
-                seen_decision=eye.last_decision,
-                verdict=verdict,
-                comment=comment,
-                actor=reviewer.name,
-                signer=reviewer.full_name,
-            )
-    say(f"Signed case {', '.join(map(str, seen))}: {verdict.headline}.")
+        decision = Decision(
+            verdict=verdict,
+            signer=reviewer.full_name,
+            comment=comment,
+            urgent=urgent,
+            other_finding=other_finding,
+        )
+        review.sign(replace(shell, actor=reviewer.name), case_id, eye.seen, decision)
+    say(f"Signed case {', '.join(map(str, sorted(eye.seen.cases)))}: {verdict.headline}.")
 
 
 @app.command()
 def referrals(config: Config = None, limit: Limit = 1000, as_json: Json = False) -> None:
     """The eyes with suspected glaucoma for which nobody has recorded what was done."""
-    from retigon_node.store import history, reviews
+    from retigon_node.services.referrals import open_referrals
 
-    with node(config) as (_, store), store.write() as db:
-        rows = reviews.referral_list(db, limit=limit)
-        history.audit(db, actor(), "listed referrals")
-    _print(rows, ("signed",), as_json=as_json, empty="No referral is open.")
+    with acting(config) as user:
+        rows = open_referrals(user, limit=limit)
+    _print(rows, ("signed", "urgent"), as_json=as_json, empty="No referral is open.")
 
 
 @app.command()
@@ -119,10 +126,10 @@ def referred(
     case_id: CaseId, action: Annotated[str, typer.Argument(help="What was done.")], config: Config = None
 ) -> None:
     """Record what was done about a referral, which takes it off the list."""
-    from retigon_node.review.actions import record_referral
+    from retigon_node.services.referrals import record_referral
 
-    with node(config) as (_, store), store.write() as db:
-        record_referral(db, case_id, action, actor())
+    with acting(config) as user:
+        record_referral(user, case_id, action)
     say(f"Recorded for case {case_id}.")
 
 

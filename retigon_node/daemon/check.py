@@ -18,7 +18,7 @@ from retigon_node.errors import ConfigError, PeerError, RetigonError
 from retigon_node.log import describe
 from retigon_node.records import Kind
 from retigon_node.settings import Settings
-from retigon_node.settings.destinations import Destination
+from retigon_node.settings.destinations import Destination, StowDestination
 from retigon_node.settings.intake import Listener
 from retigon_node.settings.web import Web
 from retigon_node.store import health
@@ -32,6 +32,7 @@ OBJECTS = {
     Kind.SR_3D: (uid.Comprehensive3DSRStorage, uid.ExplicitVRLittleEndian),
     Kind.IMAGE: (uid.SecondaryCaptureImageStorage, uid.JPEGBaseline8Bit),
     Kind.PDF: (uid.EncapsulatedPDFStorage, uid.ExplicitVRLittleEndian),
+    Kind.REJECTION: (uid.KeyObjectSelectionDocumentStorage, uid.ExplicitVRLittleEndian),
     Kind.ORIGINAL: (uid.OphthalmicPhotography8BitImageStorage, uid.JPEGBaseline8Bit),
 }
 SCRIPTS = {"en": "Latin", "ru": "Cyrillic", "ar": "Arabic", "he": "Hebrew", "hi": "Devanagari", "th": "Thai"}
@@ -102,7 +103,7 @@ def _senders(settings: Settings) -> str:
 
 
 def _peer(settings: Settings, destination: Destination) -> str:
-    if destination.url:
+    if isinstance(destination, StowDestination):
         from retigon_node.delivery.stow import Stow
 
         with closing(Stow(destination)) as transport:

@@ -37,13 +37,13 @@ def listener_services(store: Store, settings: Settings) -> list["Service"]:
     from retigon_node.intake.listener import Service
     from retigon_node.review import ups
 
-    archives = [(d.ae_title, d.host) for d in settings.destinations if d.commitment and d.ae_title and d.host]
+    archives = [(d.ae_title, d.host) for d in settings.archives if d.commitment]
     viewers = [(sender.ae_title, sender.host) for sender in settings.senders if sender.worklist]
     return [
         Service(
             archives,
             [commitment.answer_context()],
-            [(evt.EVT_N_EVENT_REPORT, commitment.answer_handler(store))],
+            [(evt.EVT_N_EVENT_REPORT, commitment.answer_handler(store, settings))],
         ),
         Service(viewers, ups.contexts(), ups.Provider(store, settings).handlers()),
     ]
@@ -84,7 +84,8 @@ def run_delivery(context: Context) -> None:
             context.stop.set()  # A courier never ends alone, or its destination would wait unnoticed.
 
     couriers = [
-        Courier(context.store, context.settings, destination) for destination in context.settings.destinations
+        Courier(context.store, context.settings, destination, holder_name(context.assignment, os.getpid()))
+        for destination in context.settings.destinations
     ]
     threads = [threading.Thread(target=deliver, args=[courier]) for courier in couriers]
     for thread in threads:

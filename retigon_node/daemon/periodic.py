@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from retigon_node.log import describe, log
-from retigon_node.operations.retention import apply_retention
+from retigon_node.services.forgetting import apply_retention
 from retigon_node.settings import Settings
-from retigon_node.store import cameras, health, queue
+from retigon_node.store import cameras, health, leases
 from retigon_node.store.database import Store
 
 BEAT_SECONDS = 10
@@ -36,7 +36,7 @@ def scheduler_for(
 
     def recover_leases() -> None:
         with store.write() as db:
-            queue.recover_expired(db, node)
+            leases.recover_expired(db, node)
 
     def drift() -> None:
         cameras.tally(store)

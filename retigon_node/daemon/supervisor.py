@@ -20,10 +20,9 @@ from retigon_node.log import log
 from retigon_node.model.bundle import load_bundle
 from retigon_node.model.device import choose_device
 from retigon_node.settings import Settings
-from retigon_node.store import health, queue
+from retigon_node.store import health, leases
 from retigon_node.store.database import Store, open_store
 
-STUCK_SECONDS = 120
 DRAIN_SECONDS = 25
 HEAD_START_SECONDS = 4
 MAX_DEFAULT_WORKERS = 2
@@ -67,7 +66,7 @@ class Child:
                 return
             log.error("process_ended", process=self.assignment.name, cause=self.error)
             failures = failures + 1 if code > 0 and time.monotonic() - started < 60 else 0
-            stop.wait(queue.backoff(failures))
+            stop.wait(leases.backoff(failures))
 
     def _run_once(self) -> tuple[int, str]:
         command = [sys.executable, "-P", "-m", "retigon_node.daemon.child", self.assignment.role.value]
@@ -88,13 +87,13 @@ class Child:
                     self.error, self.has_started, said = None, True, []
                     self.supervisor.note_ready()
             code = process.wait()
-        if self.assignment.role is Role.WORKER:
+        if self.assignment.role in (Role.WORKER, Role.DELIVERY):
             crashed = code not in (0, STOPPED_BY_ERROR) and not self.supervisor.stop.is_set()
             with (
                 suppress(StoreError),
                 self.supervisor.store.write() as db,
             ):  # Failing that, the leases expire.
-                queue.give_back(db, holder_name(self.assignment, process.pid), crashed=crashed)
+                leases.give_back(db, holder_name(self.assignment, process.pid), crashed=crashed)
         return code, "\n".join(said)
 
 
@@ -167,11 +166,10 @@ class Supervisor:
                     assignment.role,
                     child.error or (None if child.has_started else health.STARTING),
                 )
-                alive = process and assignment.role is Role.WORKER and process.poll() is None
                 if (
                     process
-                    and alive
-                    and queue.renew(db, holder_name(assignment, process.pid)) > STUCK_SECONDS
+                    and process.poll() is None
+                    and not leases.renew(db, holder_name(assignment, process.pid))
                 ):
                     process.kill()
 

@@ -11,8 +11,10 @@ from retigon_node.dicom.build import item, new_uid, pointer
 from retigon_node.dicom.header import text
 from retigon_node.dicom.network import associate
 from retigon_node.errors import PeerError
-from retigon_node.settings.destinations import Destination
-from retigon_node.store import outbox
+from retigon_node.services.reconcile import changed
+from retigon_node.settings import Settings
+from retigon_node.settings.destinations import DimseDestination
+from retigon_node.store import deliveries
 from retigon_node.store.database import Store
 
 REQUEST_COMMITMENT = 1
@@ -26,7 +28,7 @@ def answer_context() -> PresentationContext:
     return context
 
 
-def answer_handler(store: Store) -> Callable[[evt.Event], tuple[int, None]]:
+def answer_handler(store: Store, settings: Settings) -> Callable[[evt.Event], tuple[int, None]]:
     def settle(event: evt.Event) -> tuple[int, None]:
         report = event.event_information
         committed, lost = (
@@ -34,20 +36,24 @@ def answer_handler(store: Store) -> Callable[[evt.Event], tuple[int, None]]:
             for keyword in ("ReferencedSOPSequence", "FailedSOPSequence")
         )
         with store.write() as db:
-            outbox.settle_commitment(db, text(report, "TransactionUID"), committed, lost)
+            lacking = deliveries.settle_commitment(db, text(report, "TransactionUID"), committed, lost)
+            changed(db, settings, lacking, "commitment")  # What it lacks may be stale by now.
         return 0x0000, None
 
     return settle
 
 
-def ask(store: Store, title: str, destination: Destination, parcels: Sequence[outbox.Parcel]) -> None:
+def ask(
+    store: Store, settings: Settings, destination: DimseDestination, parcels: Sequence[deliveries.Parcel]
+) -> None:
+    title = settings.listener.ae_title
     answered, transaction = threading.Event(), new_uid()
 
     def note_reply(event: evt.Event) -> None:
         if type(event.message).__name__ == "N_EVENT_REPORT_RSP":
             answered.set()
 
-    handlers = [(evt.EVT_N_EVENT_REPORT, answer_handler(store)), (evt.EVT_DIMSE_SENT, note_reply)]
+    handlers = [(evt.EVT_N_EVENT_REPORT, answer_handler(store, settings)), (evt.EVT_DIMSE_SENT, note_reply)]
     association = associate(title, destination, [build_context(StorageCommitmentPushModel)], handlers)
     try:
         if not association.is_established:
@@ -55,7 +61,7 @@ def ask(store: Store, title: str, destination: Destination, parcels: Sequence[ou
                 f"{destination.ae_title} does not offer storage commitment: set commitment = false"
             )
         with store.write() as db:
-            outbox.ask_commitment(db, parcels, transaction)
+            deliveries.ask_commitment(db, parcels, transaction)
         asked = [pointer(p.reference.sop_class_uid, p.reference.sop_instance_uid) for p in parcels]
         status, _ = association.send_n_action(
             item(TransactionUID=transaction, ReferencedSOPSequence=asked),

@@ -4,17 +4,17 @@ import time
 from contextlib import closing, suppress
 from threading import Event
 
-from retigon_node.delivery import commitment
-from retigon_node.delivery.dimse import CStore
-from retigon_node.delivery.transport import Answer, Fate, Transport
+from retigon_node.delivery.transport import Answer, Fate
+from retigon_node.delivery.transports import transport_for
 from retigon_node.errors import PeerError, StoreError
 from retigon_node.log import describe, log
+from retigon_node.services.reconcile import changed
 from retigon_node.settings import Settings
-from retigon_node.settings.destinations import Destination
-from retigon_node.store import outbox
-from retigon_node.store.database import Store
-from retigon_node.store.outbox import Parcel
-from retigon_node.store.queue import backoff
+from retigon_node.settings.destinations import Destination, DimseDestination
+from retigon_node.store import deliveries
+from retigon_node.store.database import Db, Store
+from retigon_node.store.deliveries import Parcel
+from retigon_node.store.leases import Lease, backoff
 from retigon_node.store.tables.chart import DeliveryState
 from retigon_node.store.wake import Topic
 
@@ -22,25 +22,24 @@ BATCH = 16
 BATCH_SECONDS = 2
 COMMITMENT_BATCH = 200
 LINGER_SECONDS = 5
+PROBE_SECONDS = 30
 MAX_PAUSE_SECONDS = 2
 MAX_RECONNECT_SECONDS = 15
 
 
-def transport_for(settings: Settings, destination: Destination) -> Transport:
-    if destination.url:
-        from retigon_node.delivery.stow import Stow
-
-        return Stow(destination)
-    return CStore(settings.listener.ae_title, destination, settings.data_dir)
-
-
 class Courier:
-    def __init__(self, store: Store, settings: Settings, destination: Destination) -> None:
-        self.store, self.settings, self.destination = store, settings, destination
+    def __init__(self, store: Store, settings: Settings, destination: Destination, holder: str) -> None:
+        self.store, self.settings, self.destination, self.holder = store, settings, destination, holder
         self.transport = transport_for(settings, destination)
+        self.committing = (
+            destination if isinstance(destination, DimseDestination) and destination.commitment else None
+        )
         self.failures = 0
         self.trouble: str | None = None
         self.last_sent = self.last_asked = 0.0
+        self.next_probe = time.monotonic() + 1
+        self.unrecorded: list[tuple[Parcel, Lease, Answer | None]] = []
+        """The batch in hand, with its answers so far. It outlasts an outage of the database."""
 
     def run(self, stop: Event) -> None:
         with closing(self.store.bell(Topic.OUTBOX)) as bell, closing(self.transport):
@@ -48,6 +47,8 @@ class Courier:
                 try:
                     sent = self.send_due()
                     self.ask_commitment(busy=sent)
+                    if not sent and time.monotonic() > self.next_probe:
+                        self.probe()
                 except Exception as error:  # The loop's boundary: the destination, the database or the disk.
                     self._note_trouble(error)
                     stop.wait(min(backoff(self.failures), MAX_RECONNECT_SECONDS))
@@ -59,87 +60,120 @@ class Courier:
                         self.transport.close()
                     bell.wait(1)
 
+    def probe(self) -> None:
+        """So that a destination that is down shows before anything waits for it."""
+        self.next_probe = time.monotonic() + (PROBE_SECONDS if not self.trouble else LINGER_SECONDS)
+        try:
+            self.transport.probe()
+        except PeerError as error:
+            self._note_trouble(error)
+            self.failures = 0  # Nothing waited, so the next object need not.
+            return
+        self.trouble = None
+        with self.store.write(durable=False) as db:
+            deliveries.set_trouble(db, self.destination.name, None)
+
     def _note_trouble(self, error: Exception) -> None:
         self.failures += 1
         if (cause := describe(error)) != self.trouble:
             log.warning("delivery_waits", destination=self.destination.name, cause=cause)
             self.trouble = cause
         with suppress(StoreError), self.store.write() as db:
-            outbox.set_trouble(db, self.destination.name, cause)
+            deliveries.set_trouble(db, self.destination.name, cause)
 
     def _send(self, parcel: Parcel) -> Answer:
+        """Raises `PeerError` if the destination cannot be reached.
+
+        Any other failure is this object's alone.
+        """
         try:
-            return self.transport.send(parcel, self.store.files.read(parcel.file))
-        except (PeerError, OSError):
+            data = self.store.files.read(parcel.file)
+        except OSError as error:
+            return Answer(Fate.BUSY, f"its file cannot be read: {error.strerror}")
+        except Exception as error:
+            return Answer(Fate.REFUSED, describe(error))
+        try:
+            return self.transport.send(parcel, data)
+        except PeerError:
             raise
-        except Exception as error:  # Damaged or unencodable: this object fails alone.
+        except OSError as error:
+            return Answer(Fate.UNKNOWN, describe(error))
+        except Exception as error:  # It cannot be encoded.
             return Answer(Fate.REFUSED, describe(error))
 
     def send_due(self) -> bool:
         """Send a batch, up to its first failure. False if nothing was due."""
+        self._record()
         with self.store.read() as db:
-            due = outbox.due(db, self.destination.name, DeliveryState.WAITING, BATCH)
+            due = deliveries.due(db, self.destination.name, DeliveryState.WAITING, BATCH)
         if not due:
             return False
-        # Connecting can take seconds, in which a clinician may cancel these, so claim them afterwards.
+        # Connecting can take seconds, in which a clinician may make these stale, so claim them afterwards.
         self.transport.open(due)
         with self.store.write() as db:
-            pending = outbox.claim(db, due, DeliveryState.WAITING)
-        stored, failed, deadline = [], None, time.monotonic() + BATCH_SECONDS
+            claimed = deliveries.claim(db, self.holder, self.destination.name, due)
+        self.unrecorded = [(parcel, lease, None) for parcel, lease in claimed]
+        deadline = time.monotonic() + BATCH_SECONDS
         try:
-            while pending and not failed and time.monotonic() < deadline:
-                answer, parcel = self._send(pending[0]), pending.pop(0)
-                if answer.fate is Fate.STORED:
-                    stored.append(parcel)
-                else:
-                    failed = parcel, answer
+            for place, (parcel, lease) in enumerate(claimed):
+                self.unrecorded[place] = parcel, lease, (answer := self._send(parcel))
+                if answer.fate is not Fate.STORED or time.monotonic() > deadline:
+                    break
         finally:
-            self._record(stored, failed, pending)
+            self.last_sent = time.monotonic()
+            self.next_probe = self.last_sent + PROBE_SECONDS
+            self._record()
         return True
 
-    def _record(
-        self, stored: list[Parcel], failed: tuple[Parcel, Answer] | None, untried: list[Parcel]
-    ) -> None:
-        self.last_sent, name = time.monotonic(), self.destination.name
-        with self.store.write() as db:
-            outbox.mark_sent(db, stored, needs_commitment=self.destination.commitment)
-            outbox.give_back(db, untried)
-            if failed and failed[1].fate is Fate.REFUSED:
-                outbox.mark_refused(db, failed[0], failed[1].cause)
-            elif failed:
-                outbox.mark_unsure(
-                    db, failed[0], failed[1].cause, out_of_resources=failed[1].fate is Fate.BUSY
-                )
-        for parcel in stored:
-            self.failures, self.trouble = 0, None
-            log.info("sent", case=parcel.case_id, kind=parcel.kind.value, destination=name)
-        if failed:
-            self.failures += failed[1].fate is not Fate.REFUSED
-            log.warning(
-                "not_sent",
-                case=failed[0].case_id,
-                kind=failed[0].kind.value,
-                destination=name,
-                cause=failed[1].cause,
-            )
+    def _write_answers(self, db: Db) -> None:
+        overtaken = deliveries.cancelled(db, [parcel.id for parcel, _, _ in self.unrecorded])
+        stored = [parcel for parcel, _, answer in self.unrecorded if answer and answer.fate is Fate.STORED]
+        deliveries.mark_sent(db, stored, needs_commitment=bool(self.committing))
+        for parcel, lease, answer in self.unrecorded:
+            if not answer:
+                deliveries.give_back(db, parcel, lease)
+            elif answer.fate is Fate.REFUSED:
+                deliveries.mark_refused(db, parcel, lease, answer.cause)
+            elif answer.fate is not Fate.STORED:
+                deliveries.mark_unsure(db, parcel, lease, answer.cause, busy=answer.fate is Fate.BUSY)
+        # What replaces an object that went stale on the wire must name it only if it may have arrived.
+        visits = [parcel.visit_id for parcel, _, _ in self.unrecorded if parcel.id in overtaken]
+        changed(db, self.settings, visits, self.holder)
+
+    def _record(self) -> None:
+        if not self.unrecorded:
+            return
+        # If this is lost with the power, the objects are sent again, which is harmless.
+        with self.store.write(durable=False) as db:
+            self._write_answers(db)
+        answered, self.unrecorded = self.unrecorded, []
+        for parcel, _, answer in answered:
+            about = {"case": parcel.case_id, "kind": parcel.kind.value, "destination": self.destination.name}
+            if answer and answer.fate is Fate.STORED:
+                self.failures, self.trouble = 0, None
+                log.info("sent", **about)
+            elif answer:
+                self.failures += answer.fate is not Fate.REFUSED
+                log.warning("not_sent", **about, cause=answer.cause)
 
     def ask_commitment(self, *, busy: bool) -> None:
         """Between bursts of sending, or every few seconds during one."""
-        name, state = self.destination.name, DeliveryState.UNCOMMITTED
-        if not self.destination.commitment:
+        name = self.destination.name
+        if not self.committing:
             if not self.last_asked:
                 with self.store.write() as db:
-                    outbox.waive_commitment(db, name)
+                    deliveries.waive_commitment(db, name)
                 self.last_asked = time.monotonic()
             return
         if busy and time.monotonic() - self.last_asked < LINGER_SECONDS:
             return
         self.last_asked = time.monotonic()
         with self.store.read() as db:
-            due = outbox.due(db, name, state, COMMITMENT_BATCH)
+            due = deliveries.due(db, name, DeliveryState.UNCOMMITTED, COMMITMENT_BATCH)
         if due:
+            from retigon_node.delivery import commitment
+
             with self.store.write() as db:
-                claimed = outbox.claim(db, due, state, self.settings.commitment_wait_seconds)
+                deliveries.postpone(db, due, self.settings.commitment_wait_seconds)
             self.transport.close()  # Some archives serve one association at a time.
-            if claimed:
-                commitment.ask(self.store, self.settings.listener.ae_title, self.destination, claimed)
+            commitment.ask(self.store, self.settings, self.committing, due)

@@ -16,7 +16,7 @@ from retigon_node.dicom.structure import without_meta
 from retigon_node.errors import PeerError
 from retigon_node.records import Kind
 from retigon_node.settings.destinations import Destination
-from retigon_node.store.outbox import Parcel
+from retigon_node.store.deliveries import Parcel
 
 MAX_CONTEXTS = 128
 

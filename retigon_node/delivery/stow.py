@@ -16,7 +16,7 @@ from retigon_node.dicom.wire import socket_options
 from retigon_node.errors import PeerError
 from retigon_node.log import log
 from retigon_node.settings.destinations import Destination
-from retigon_node.store.outbox import Parcel
+from retigon_node.store.deliveries import Parcel
 
 MAX_RECEIPT_BYTES = 2**20
 OBJECT_REFUSED = {400, 409, 413, 415, 422}

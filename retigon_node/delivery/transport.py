@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
-from retigon_node.store.outbox import Parcel
+from retigon_node.store.deliveries import Parcel
 
 
 class Fate(Enum):
@@ -34,6 +34,10 @@ class Transport(Protocol):
     def open(self, parcels: Sequence[Parcel]) -> None:
         """Be ready to send these, or raise `PeerError`."""
 
-    def send(self, parcel: Parcel, data: bytes) -> Answer: ...
+    def send(self, parcel: Parcel, data: bytes) -> Answer:
+        """Raises `PeerError` only when nothing can have arrived. `BUSY` and `REFUSED` mean that too."""
+
+    def probe(self) -> None:
+        """Raise `PeerError` unless the destination answers. It files nothing."""
 
     def close(self) -> None: ...

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
-from retigon_node.dicom.header import STORAGE_CLASSES, read_header, text
+from retigon_node.dicom.header import STORAGE_CLASSES, is_own_object, read_header, text
 from retigon_node.dicom.parse import parse
 from retigon_node.errors import UnreadableError, UnsupportedClassError
-from retigon_node.headers import MANUFACTURER, Header
+from retigon_node.headers import Header
 from retigon_node.intake.senders import refuse
 from retigon_node.log import describe, log
-from retigon_node.records import Kind
+from retigon_node.records import Kind, envelope_of
+from retigon_node.services.reconcile import changed
 from retigon_node.settings import Settings
-from retigon_node.store import arrivals, outbox
+from retigon_node.store import arrivals, forgetting, outbox
 from retigon_node.store.database import Store
 from retigon_node.store.files import start_checksum
 from retigon_node.store.tables.chart import Priority
@@ -27,16 +28,18 @@ class Origin:
     sender: str
     priority: Priority = Priority.LIVE
     silent: bool = False
+    character_set: str | None = None
 
 
 @dataclass(frozen=True)
 class Receipt:
     header: Header
     is_new: bool
+    is_dropped: bool = False
+    """It is one of the node's own results, or has been erased or outlived the retention period here."""
 
 
-def _identify(dataset: Dataset) -> Header:
-    header = read_header(dataset)
+def _check(dataset: Dataset, header: Header) -> None:
     if header.sop_class_uid not in STORAGE_CLASSES:
         if text(dataset.file_meta, "MediaStorageSOPClassUID") in STORAGE_CLASSES:
             raise UnreadableError("it is announced as a photograph, but its data set is damaged")
@@ -47,7 +50,6 @@ def _identify(dataset: Dataset) -> Header:
             raise UnreadableError(f"it has no usable {name} Instance UID, so no result could be filed")
     if not text(dataset.file_meta, "TransferSyntaxUID"):
         raise UnreadableError("it names no transfer syntax")
-    return header
 
 
 def _pixels_checksum(dataset: Dataset) -> Future[str]:
@@ -59,7 +61,11 @@ def _pixels_checksum(dataset: Dataset) -> Future[str]:
 def accept(store: Store, settings: Settings, data: bytes, origin: Origin) -> Receipt:
     """When this returns, the bytes and the queue row are on disk. Pixels are never decoded here."""
     dataset = parse(data)
-    header = _identify(dataset)
+    header = read_header(dataset, origin.character_set)
+    if is_own_object(dataset):
+        log.info("own_object_dropped", sender=origin.sender)
+        return Receipt(header, is_new=False, is_dropped=True)
+    _check(dataset, header)
     store.files.require_room(len(data))
     pixels_checksum = _pixels_checksum(dataset)
     arrival = arrivals.Arrival(
@@ -73,24 +79,28 @@ def accept(store: Store, settings: Settings, data: bytes, origin: Origin) -> Rec
         audit_share=settings.review.audit_share,
     )
     # Also in shadow: for a camera that sends only here, this is the photograph's way to the archive.
-    passed_on = origin.priority is Priority.LIVE and text(dataset, "Manufacturer") != MANUFACTURER
-    onward, may_be_committed = settings.routes(Kind.ORIGINAL) if passed_on else [], False
+    onward = settings.routes(Kind.ORIGINAL) if origin.priority is Priority.LIVE else []
+    may_be_committed = False
     try:
         with store.write() as db:
-            admitted = arrivals.admit(db, arrival)
-            if onward and admitted.file and not outbox.has_original(db, admitted.case_ids[0]):
-                original = outbox.Made(
-                    kind=Kind.ORIGINAL,
-                    reference=header.reference,
-                    transfer_syntax=dataset.file_meta.TransferSyntaxUID,
-                    file=admitted.file,
-                )
-                outbox.add(db, admitted.visit_id, admitted.case_ids[0], original, onward)
+            bulk = origin.priority is Priority.BULK
+            if forgetting.is_forgotten(db, header, arrival.pixels_sha256, from_archive=bulk):
+                log.info("forgotten_photograph_dropped", sender=origin.sender)
+                return Receipt(header, is_new=False, is_dropped=True)
+            admitted = arrivals.admit(db, arrival, store.files.is_whole)
+            if onward:
+                envelope = envelope_of(header.reference, dataset.file_meta.TransferSyntaxUID)
+                original = outbox.Made(uid=header.sop_instance_uid, envelope=envelope, file=admitted.file)
+                outbox.pass_on(db, admitted.visit_id, admitted.case_ids[0], original, onward)
+            if admitted.made_live:
+                changed(db, settings, [admitted.visit_id], origin.sender, origin.priority)
             may_be_committed = admitted.file == arrival.file
     finally:
         # A commit whose answer is lost may have succeeded, so its file stays.
         if not may_be_committed:
             store.files.remove(arrival.file.path)
+    if admitted.displaced:
+        store.files.remove(admitted.displaced)
     log.info("received" if admitted.is_new else "duplicate", case=admitted.case_ids[0], sender=origin.sender)
     return Receipt(header, admitted.is_new)
 

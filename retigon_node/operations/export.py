@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
+from retigon_node.chart.standing import Photograph, Place, Standing
 from retigon_node.findings import Eye
-from retigon_node.store.results import Case
-from retigon_node.store.visits import patient_key, visit_key
-from retigon_node.text import calendar_date, local_time, one_line, person
+from retigon_node.store.visits import identity_key, visit_key
+from retigon_node.text import calendar_date, local_time, person, spreadsheet_cell
 
 FINDING = ("outcome", "probability", "threshold", "uncertainty", "vcdr", "reason", "model")
 COLUMNS = ("case", "path", "patient", "visit", "eye", "source", "label", "selection", "high_myopia", *FINDING)
@@ -19,30 +19,23 @@ IDENTIFYING = (
 )  # fmt: skip
 
 
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula."""
-    if not isinstance(value, str):
-        return int(value) if isinstance(value, bool) else value
-    text = one_line(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _row(case: Case, secret: str, data_dir: Path) -> dict[str, Any]:
+def _row(standing: Standing, photograph: Photograph, secret: str, data_dir: Path) -> dict[str, Any]:
     def pseudonym(prefix: str, key: str) -> str:
         return prefix + hmac.new(secret.encode(), key.encode(), "sha256").hexdigest()[:16]
 
-    header, finding, decision = case.header, case.result.finding, case.result.decision
+    case, finding, decision = photograph.case, photograph.result.finding, photograph.result.decision
+    header = case.header.filed_under(standing.visit.identity)
     return {
         **vars(header),
         **(vars(finding) if finding else {}),
         "case": case.id,
         "path": str(data_dir / case.file.path) if case.file and not case.frame else None,
-        "patient": pseudonym("p", patient_key(header) or header.study_uid),
-        "visit": pseudonym("v", visit_key(header)),
+        "patient": pseudonym("p", identity_key(header.identity) or header.study_uid),
+        "visit": pseudonym("v", header.study_uid if standing.visit.forgotten else visit_key(case.header)),
         "eye": None if header.eye is Eye.UNKNOWN else header.eye,
         "source": header.camera,
         "label": decision and decision.verdict,
-        "selection": case.selection,
+        "selection": decision and decision.selection,
         "patient_name": person(header.patient_name),
         "birth_date": calendar_date(header.birth_date),
         "study_date": calendar_date(header.study_date),
@@ -53,14 +46,24 @@ def _row(case: Case, secret: str, data_dir: Path) -> dict[str, Any]:
     }
 
 
-def write_cases(cases: Iterable[Case], out: TextIO, secret: str, data_dir: Path, *, identified: bool) -> int:
-    """Withdrawn cases, and those with no result yet, are left out. Returns how many were written."""
-    columns, count = COLUMNS + IDENTIFYING * identified, 0
+def write_cases(
+    found: Iterable[tuple[Standing, Photograph]],
+    out: TextIO,
+    secret: str,
+    data_dir: Path,
+    *,
+    identified: bool,
+) -> int:
+    """Each photograph once: withdrawn, replaced and held cases, and those with no result yet, are left out.
+
+    Returns how many were written.
+    """
+    columns, count = (*COLUMNS, *IDENTIFYING) if identified else COLUMNS, 0
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(columns)
-    for case in cases:
-        if case.result.outcome:
-            row = _row(case, secret, data_dir)
-            writer.writerow([_as_text(row.get(column)) for column in columns])
+    for standing, photograph in found:
+        if photograph.result.outcome and photograph.place not in (Place.REPLACED, Place.HELD):
+            row = _row(standing, photograph, secret, data_dir)
+            writer.writerow([spreadsheet_cell(row.get(column)) for column in columns])
             count += 1
     return count

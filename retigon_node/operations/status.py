@@ -9,7 +9,7 @@ from retigon_node.operations.drift import CameraDrift, camera_drift
 from retigon_node.settings import Settings
 from retigon_node.store import cameras, health
 from retigon_node.store.database import Db, Store
-from retigon_node.store.queue import header_of
+from retigon_node.store.facts import HEADER
 from retigon_node.store.tables.chart import UNDELIVERED, DeliveryState
 from retigon_node.text import counted, duration
 
@@ -21,7 +21,11 @@ def drift_of(db: Db, settings: Settings) -> list[CameraDrift]:
     def reference(camera: str) -> float | None:
         latest = cameras.latest_instance(db, camera) if settings.cameras else None
         with suppress(BundleError):
-            folder = settings.bundle_for(header_of(latest)) if latest else settings.model.bundle
+            folder = (
+                settings.bundle_for(HEADER.validate_python(latest.header))
+                if latest
+                else settings.model.bundle
+            )
             return read_manifest(folder).thresholds.usual_unfamiliarity
         return None
 

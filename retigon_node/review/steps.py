@@ -2,17 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Any
 
 from pydicom import Dataset
 from pynetdicom.sop_class import UnifiedProcedureStepPush
 
+from retigon_node.chart.facts import Case
+from retigon_node.chart.standing import Reason
 from retigon_node.dicom.build import coded, item, source_pointer
 from retigon_node.dicom.header import text
 from retigon_node.findings import Eye
-from retigon_node.review.rules import Reason
 from retigon_node.settings import Settings
-from retigon_node.store.results import Case
+from retigon_node.store.reviews import Item
 from retigon_node.text import person
 
 SCHEDULED, IN_PROGRESS, COMPLETED, CANCELED = "SCHEDULED", "IN PROGRESS", "COMPLETED", "CANCELED"
@@ -23,6 +23,7 @@ FINAL_STATE_NEEDS = (
     "PerformedWorkitemCodeSequence",
 )
 PRIORITIES = {
+    Reason.HOLD: "HIGH",
     Reason.CONFLICT: "HIGH",
     Reason.UNCERTAIN: "HIGH",
     Reason.UNGRADABLE: "MEDIUM",
@@ -30,14 +31,14 @@ PRIORITIES = {
 }
 
 
-def state_of(review: Any) -> str:
+def state_of(review: Item) -> str:
     if review.closed_at:
         return COMPLETED if review.closure in ("signed", COMPLETED) else CANCELED
     return IN_PROGRESS if review.claimant else SCHEDULED
 
 
 def _input(case: Case, settings: Settings) -> Dataset:
-    archives = [destination.ae_title for destination in settings.destinations if destination.ae_title]
+    archives = [destination.ae_title for destination in settings.archives]
     return item(
         TypeOfInstances="DICOM",
         StudyInstanceUID=case.header.study_uid,
@@ -47,7 +48,7 @@ def _input(case: Case, settings: Settings) -> Dataset:
     )
 
 
-def step_of(review: Any, cases: Sequence[Case], settings: Settings) -> Dataset:
+def step_of(review: Item, cases: Sequence[Case], settings: Settings) -> Dataset:
     """Never with the transaction UID, which is the claimant's key."""
     reason, state = Reason(review.reason), state_of(review)
     step = Dataset.from_json(review.step["attributes"]) if review.step and state != SCHEDULED else Dataset()
@@ -66,10 +67,10 @@ def step_of(review: Any, cases: Sequence[Case], settings: Settings) -> Dataset:
             ScheduledWorkitemCodeSequence=[coded("110005", "DCM", "Interpretation")],
             InputReadinessState="READY",
             InputInformationSequence=[_input(case, settings) for case in cases],
-            PatientID=review.patient_id,
-            IssuerOfPatientID=review.issuer,
-            PatientName=review.patient_name,
-            PatientBirthDate=review.birth_date,
+            PatientID=review.identity.patient_id,
+            IssuerOfPatientID=review.identity.issuer,
+            PatientName=review.identity.patient_name,
+            PatientBirthDate=review.identity.birth_date,
             PatientSex=cases[0].header.sex if cases else "",
             StudyInstanceUID=review.study_uid,
         )

@@ -12,8 +12,6 @@ from pynetdicom.sop_class import UnifiedProcedureStepPull, UnifiedProcedureStepQ
 from retigon_node.dicom.header import text
 from retigon_node.dicom.matching import answer, matches
 from retigon_node.dicom.network import caller_of
-from retigon_node.review import actions
-from retigon_node.review.rules import settle
 from retigon_node.review.steps import (
     CANCELED,
     COMPLETED,
@@ -24,9 +22,13 @@ from retigon_node.review.steps import (
     state_of,
     step_of,
 )
+from retigon_node.services.acting import Acting
+from retigon_node.services.reconcile import changed
+from retigon_node.services.review import take
 from retigon_node.settings import Settings
-from retigon_node.store import history, outbox, results, reviews, visits
+from retigon_node.store import facts, history, outbox, results, reviews
 from retigon_node.store.database import Db, Store
+from retigon_node.store.reviews import Item
 
 SUCCESS, PENDING, CANCEL = 0x0000, 0xFF00, 0xFE00
 INVALID_ATTRIBUTE, INVALID_ARGUMENT, NO_SUCH_ACTION = 0x0106, 0x0115, 0x0123
@@ -61,9 +63,10 @@ class Provider:
             (evt.EVT_N_ACTION, self.act),
         ]
 
-    def _step(self, db: Db, item: Any) -> Dataset:
-        eye = actions.eye_review(db, results.get_case(db, item.case_id))
-        return step_of(item, eye.cases, self.settings)
+    def _step(self, db: Db, item: Item) -> Dataset:
+        standing, photograph = facts.standing_of_case(db, item.case_id)
+        shown = standing.eye_of(photograph.case).photographs or (photograph,)
+        return step_of(item, [one.case for one in shown], self.settings)
 
     def find(self, event: evt.Event) -> Iterator[tuple[int, Dataset | None]]:
         query = event.identifier
@@ -83,10 +86,7 @@ class Provider:
                 yield PENDING, answer(query, step)
 
     def _locked(self, db: Db, event: evt.Event) -> Any:
-        uid = str(cast(N_GET, event.request).RequestedSOPInstanceUID)
-        if item := reviews.item_by_uid(db, uid):
-            visits.lock(db, item.visit_id)
-        return item and reviews.item_by_uid(db, uid)
+        return reviews.item_by_uid(db, str(cast(N_GET, event.request).RequestedSOPInstanceUID))
 
     def get(self, event: evt.Event) -> tuple[int, Dataset | None]:
         with self.store.write() as db:
@@ -113,7 +113,7 @@ class Provider:
                 return INVALID_ATTRIBUTE, None
             performed = Dataset({e.tag: e for e in changes if e.keyword in SETTABLE}).to_json_dict()
             step = item.step | {"attributes": item.step["attributes"] | performed}
-            actions.claim(db, self.settings, item.case_id, item.claimant, step)
+            take(db, Acting(self.store, self.settings, item.claimant), item, step)
         return SUCCESS, None
 
     @staticmethod
@@ -149,14 +149,10 @@ class Provider:
         if wanted == IN_PROGRESS:
             if state == IN_PROGRESS or not transaction:
                 return ALREADY_IN_PROGRESS if state == IN_PROGRESS else WRONG_TRANSACTION
-            seen = [case.id for case in reviews.eye_cases(db, item.visit_id, item.eye_key)]
-            actions.claim(
-                db,
-                self.settings,
-                item.case_id,
-                actor,
-                {"transaction": transaction, "attributes": {}, "seen": seen},
-            )
+            standing, photograph = facts.standing_of_case(db, item.case_id)
+            seen = [one.case.id for one in standing.eye_of(photograph.case).photographs]
+            step = {"transaction": transaction, "attributes": {}, "seen": seen}
+            take(db, Acting(self.store, self.settings, actor), item, step)
             return SUCCESS
         if state == SCHEDULED or not self._holds(item, request):
             return NOT_IN_PROGRESS if state == SCHEDULED else WRONG_TRANSACTION
@@ -166,7 +162,7 @@ class Provider:
         # A finished step cannot be scheduled again, so an eye that is still unread gets a new one.
         reviews.close_item(db, item.id, wanted)
         if wanted == COMPLETED and (report := own_report(performed, outbox.uids_of_visit(db, item.visit_id))):
-            reviews.mark_reviewed_elsewhere(db, item.step["seen"])
+            results.mark_reviewed_elsewhere(db, item.step["seen"])
             history.audit(db, actor, "reviewed elsewhere", report, item.step["seen"])
         else:
             history.audit(
@@ -176,7 +172,7 @@ class Provider:
                 f"step {wanted.lower()} without a reviewer's report",
                 [item.case_id],
             )
-        settle(db, item.visit_id, item.eye_key, actor)
+        changed(db, self.settings, [item.visit_id], actor)
         if successor := reviews.eye_item(db, item.visit_id, item.eye_key):
             reviews.change_item(db, successor.id, opened_at=item.opened_at)
         return SUCCESS

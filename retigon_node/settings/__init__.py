@@ -7,7 +7,8 @@ from pydantic import Field, SecretStr, model_validator
 
 from retigon_node.headers import Header
 from retigon_node.records import Kind
-from retigon_node.settings.destinations import Destination
+from retigon_node.settings.advice import Advice
+from retigon_node.settings.destinations import Destination, DimseDestination
 from retigon_node.settings.fields import LocalPath, Lower, Section
 from retigon_node.settings.intake import Listener, Sender
 from retigon_node.settings.model import Camera, ModelSettings
@@ -29,6 +30,7 @@ class Settings(Section):
     web: Web = Web()
     model: ModelSettings = ModelSettings()
     review: Review = Review()
+    advice: Advice = Advice()
     senders: tuple[Sender, ...] = ()
     destinations: tuple[Destination, ...] = ()
     cameras: tuple[Camera, ...] = ()
@@ -42,6 +44,11 @@ class Settings(Section):
 
     def routes(self, kind: Kind) -> list[str]:
         return [destination.name for destination in self.destinations if kind in destination.kinds]
+
+    @property
+    def archives(self) -> list[DimseDestination]:
+        """The destinations that are reached by DICOM associations."""
+        return [destination for destination in self.destinations if isinstance(destination, DimseDestination)]
 
     def in_shadow(self, header: Header) -> bool:
         return self.shadow or any(camera.shadow and camera.matches(header) for camera in self.cameras)

@@ -47,7 +47,10 @@ def _merged(base: Any, override: Any) -> Any:
 def _explain(error: ValidationError) -> str:
     lines = []
     for problem in error.errors():
-        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+        place = list(problem["loc"])
+        if place[:1] == ["destinations"]:
+            del place[2:3]  # The name of the union's member, which is no key.
+        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place)
         plain = {"extra_forbidden": "unknown key", "missing": "this key is required"}
         cause = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
         lines.append(f"  {key[1:] or 'file'}: {cause}")

@@ -1,27 +1,23 @@
 """Enters a received photograph in the queue, or recognises it as one already there."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
+from retigon_node.chart.facts import CaseState
+from retigon_node.chart.standing import Place
 from retigon_node.findings import Eye
 from retigon_node.headers import Header
 from retigon_node.records import Stored
-from retigon_node.store import history, queue, visits
+from retigon_node.store import history, queue, results, twins, visits
+from retigon_node.store.facts import HEADER
 from retigon_node.store.sql import NOW
-from retigon_node.store.tables.chart import CaseState, Priority, cases, instances, objects
+from retigon_node.store.tables.chart import Priority, cases, instances, objects
 from retigon_node.store.wake import Topic, wake
 
-UID_REUSED = "the camera reused this instance UID for another picture, eye or patient"
-PIXELS_REUSED = "the same pixels arrived under another patient"
-
-_KNOWN = select(instances.c.id).where(instances.c.fingerprint == bindparam("fingerprint"))
-_SAME_UID = select(instances.c.id).where(instances.c.sop_instance_uid == bindparam("uid")).limit(1)
-_SAME_PIXELS = (
-    select(instances.c.header)
-    .where(instances.c.pixels_sha256 == bindparam("pixels"))
-    .order_by(instances.c.id)
-    .limit(1)
+_KNOWN = select(*instances.c["id", "path", "sha256"]).where(
+    instances.c.fingerprint == bindparam("fingerprint")
 )
 _NEW_INSTANCE = insert(instances).values(received_at=NOW).returning(instances.c.id)
 _NEW_CASE = insert(cases).values(received_at=NOW, queued_at=NOW, state=CaseState.QUEUED).returning(cases.c.id)
@@ -39,53 +35,60 @@ class Arrival:
     audit_share: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Admitted:
     visit_id: int
     case_ids: list[int]
     is_new: bool
-    file: Stored | None
-    """The kept copy: the arrival's, or for a duplicate the first one's, unless retention removed it."""
+    file: Stored
+    """The kept copy: the arrival's or, for a duplicate, the first one's."""
+    made_live: list[int] = field(default_factory=list)
+    displaced: str | None = None
+    """The path of a damaged first copy, which no row names any more."""
 
 
-def _flag(db: Connection, arrival: Arrival) -> str | None:
-    header = arrival.header
-    first = None if header.exclusion else db.scalar(_SAME_PIXELS, {"pixels": arrival.pixels_sha256})
-    if first and (first["patient_id"], first["issuer"]) != (header.patient_id, header.issuer):
-        return PIXELS_REUSED
-    return UID_REUSED if db.scalar(_SAME_UID, {"uid": header.sop_instance_uid[: visits.INDEXABLE]}) else None
+def make_live(db: Connection, case_ids: list[int], actor: str, priority: Priority) -> list[int]:
+    """A silent photograph that arrives live becomes live, whichever of its encodings it is."""
+    originals = select(func.coalesce(cases.c.duplicate_of, cases.c.id)).where(cases.c.id.in_(case_ids))
+    chosen = cases.c.id.in_([*case_ids, *db.scalars(originals)]) & cases.c.silent
+    silent = list(db.scalars(update(cases).where(chosen).values(priority=priority).returning(cases.c.id)))
+    if silent:
+        results.publish(db, silent, by_a_person=False)
+        history.record(db, silent, actor, "released")
+    return silent
 
 
-def _arrived_again(db: Connection, arrival: Arrival, visit_id: int, instance_id: int) -> Admitted:
-    known = db.execute(
-        select(*cases.c["id", "state", "silent"]).where(cases.c.instance_id == instance_id)
-    ).all()
-    case_ids = [case.id for case in known]
-    history.record(db, case_ids, arrival.sender, "received again")
-    this = instances.c.id == instance_id
-    path, sha256 = db.execute(select(instances.c.path, instances.c.sha256).where(this)).one()
-    kept = Stored(path, sha256) if path else None
-    if failed := [case.id for case in known if case.state == CaseState.FAILED]:
-        # The stored file may be why it failed, so the new copy takes its place.
-        kept, copy = arrival.file, {"path": arrival.file.path, "sha256": arrival.file.sha256}
+def _arrived_again(
+    db: Connection, arrival: Arrival, visit_id: int, instance_id: int, kept: Stored | None
+) -> Admitted:
+    """`kept` is the first copy, if it is still whole."""
+    known = db.execute(select(cases.c.id, cases.c.state).where(cases.c.instance_id == instance_id)).all()
+    case_ids = sorted(case.id for case in known)
+    history.record(db, case_ids, arrival.sender, "received again", "" if kept else "in place of a lost file")
+    if not kept:
+        this, copy = instances.c.id == instance_id, vars(arrival.file)
+        same_file = objects.c.path == select(instances.c.path).where(this).scalar_subquery()
+        db.execute(update(objects).where(objects.c.visit_id == visit_id, same_file).values(copy))
         db.execute(update(instances).where(this).values(**copy, size=arrival.size))
-        db.execute(
-            update(objects).where(objects.c.visit_id == visit_id, objects.c.path == (path or "")).values(copy)
-        )
+    if failed := [case.id for case in known if case.state == CaseState.FAILED]:
         queue.enqueue(db, failed, arrival.sender, "revived")
-    if not arrival.silent:
-        queue.make_live(db, case_ids, arrival.sender, arrival.priority)
-    return Admitted(visit_id, case_ids, False, kept)
+    live = [] if arrival.silent else make_live(db, case_ids, arrival.sender, arrival.priority)
+    return Admitted(
+        visit_id=visit_id, case_ids=case_ids, is_new=False, file=kept or arrival.file, made_live=live
+    )
 
 
-def admit(db: Connection, arrival: Arrival) -> Admitted:
+def admit(db: Connection, arrival: Arrival, is_whole: Callable[[Stored], bool]) -> Admitted:
     """Identical pixel bytes are a duplicate at once. A transcoded copy is found out by the worker."""
-    header = arrival.header
-    visit_id, visit_key = visits.find_and_lock(db, header), visits.visit_key(header)
+    header, visit_key = arrival.header, visits.visit_key(arrival.header)
+    visit_id = visits.find_or_add(db, header, visit_key)
     fingerprint = visits.digest(visit_key, header.sop_instance_uid, header.eye, arrival.pixels_sha256)
     if known := db.execute(_KNOWN, {"fingerprint": fingerprint}).first():
-        return _arrived_again(db, arrival, visit_id, known.id)
-    flag = _flag(db, arrival)
+        first = Stored(known.path, known.sha256)
+        kept = first if known.path and is_whole(first) else None
+        return replace(
+            _arrived_again(db, arrival, visit_id, known.id, kept), displaced=None if kept else known.path
+        )
     instance = {
         "fingerprint": fingerprint,
         "sop_instance_uid": header.sop_instance_uid[: visits.INDEXABLE],
@@ -96,15 +99,16 @@ def admit(db: Connection, arrival: Arrival) -> Admitted:
         "sender": arrival.sender,
         "from_archive": arrival.priority is Priority.BULK,
         "camera": header.camera[: visits.INDEXABLE],
-        "header": vars(header),
+        "header": HEADER.dump_python(header, mode="json"),
     }
+    instance_id = db.execute(_NEW_INSTANCE, instance).scalar_one()
     case = {
-        "instance_id": db.scalar(_NEW_INSTANCE, instance),
+        "instance_id": instance_id,
         "visit_id": visit_id,
         "eye": header.eye,
         "priority": arrival.priority,
         "silent": arrival.silent,
-        "flag": flag,
+        "place": Place.SILENT if arrival.silent else Place.PENDING,
     }
     case_ids = []
     for frame in range(header.frames):
@@ -114,6 +118,8 @@ def admit(db: Connection, arrival: Arrival) -> Admitted:
         case_ids.append(
             db.execute(_NEW_CASE, case | {"frame": frame, "eye_key": eye_key, "audit": audit}).scalar_one()
         )
-    history.record(db, case_ids, arrival.sender, "received", flag or "")
+    if not header.exclusion:
+        twins.link_arrival(db, instance_id, case_ids, arrival.pixels_sha256, header.sop_instance_uid)
+    history.record(db, case_ids, arrival.sender, "received")
     wake(db, Topic.CASES)
-    return Admitted(visit_id, case_ids, True, arrival.file)
+    return Admitted(visit_id=visit_id, case_ids=case_ids, is_new=True, file=arrival.file)

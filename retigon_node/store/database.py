@@ -18,6 +18,12 @@ Db = Connection
 """A connection inside a transaction. The other packages pass it on and write no SQL."""
 
 
+_POSTGRESQL_TURN = (
+    "SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '60s'; "
+    "SELECT pg_advisory_xact_lock(1919251561)"
+)
+
+
 def database_url(settings: Settings) -> URL:
     if not settings.database_url:
         return URL.create("sqlite", database=str(settings.data_dir / "retigon.db"))
@@ -40,7 +46,7 @@ def make_engine(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
 
     return engine
 
@@ -53,28 +59,41 @@ class Store:
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
 
     @contextmanager
-    def _transaction(self, sqlite_begin: str) -> Iterator[Db]:
+    def _transaction(self, *begin: str) -> Iterator[Db]:
         try:
             with self.engine.begin() as db:
-                if self.is_sqlite:
-                    db.exec_driver_sql(sqlite_begin)
+                for statement in begin:
+                    db.exec_driver_sql(statement)
                 yield db
         except DBAPIError as error:
             # Only these are about the database itself; the others are bugs, and can quote a row.
             if type(error) not in (OperationalError, InterfaceError, DatabaseError):
                 raise
-            cause = " ".join(str(error.orig).split())[:300]
-            raise StoreError(f"The database ({self.url.set(query={})}) cannot be used: {cause}") from error
+            raise self.unusable(error) from error
+
+    def unusable(self, error: DBAPIError) -> StoreError:
+        cause = " ".join(str(error.orig).split())[:300]
+        return StoreError(f"The database ({self.url.set(query={})}) cannot be used: {cause}")
 
     def read(self) -> AbstractContextManager[Db]:
-        return self._transaction("BEGIN")
+        """One snapshot, so that facts read in several queries agree."""
+        return self._transaction(
+            "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        )
 
     @contextmanager
-    def write(self, *, dry_run: bool = False) -> Iterator[Db]:
-        """A durable transaction, after which those it asked to `wake` are woken."""
+    def write(self, *, dry_run: bool = False, durable: bool = True) -> Iterator[Db]:
+        """A transaction, after which those it asked to `wake` are woken.
+
+        Writers take turns on either database, so a rule that spans visits needs no locks of its own.
+        One that is not `durable` survives a crash of the process, but may be lost with the power.
+        """
         topics: set[Topic] = set()
-        # SQLite cannot wait for the write lock once a transaction has read, so take it first.
-        with self._transaction("BEGIN IMMEDIATE") as db:
+        if self.is_sqlite:
+            begin = [f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", "BEGIN IMMEDIATE"]
+        else:
+            begin = [_POSTGRESQL_TURN + ("" if durable else "; SET LOCAL synchronous_commit = off")]
+        with self._transaction(*begin) as db:
             db.info["wake"] = topics
             yield db
             if dry_run:
@@ -83,6 +102,15 @@ class Store:
                 NotifyBell.ring(db, topics)
         if self.is_sqlite:
             FifoBell.ring(self.files.root, topics)
+
+    def scrub(self) -> None:
+        """Leave no trace of deleted rows in SQLite's free space or its log. Writers wait meanwhile."""
+        if self.is_sqlite:
+            with self._transaction("VACUUM") as db:
+                if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                    raise StoreError(
+                        "A long read, such as a backup or an export, keeps the database's log in use."
+                    )
 
     def bell(self, topic: Topic) -> Bell:
         return FifoBell(self.files.root, topic) if self.is_sqlite else NotifyBell(self.engine, topic)
@@ -117,11 +145,14 @@ def open_store(settings: Settings, *, create: bool = False) -> Store:
                 )
             from retigon_node.store.migrate import migrate
 
-            migrate(store)
+            migrate(store.engine, settings.data_dir / "run" / "migration.lock")
     except OSError as error:
         raise StoreError(
             f"data_dir {settings.data_dir} cannot be used: {error.strerror}. Run as the user who owns it."
         ) from error
+    except DBAPIError as error:
+        store.close()
+        raise store.unusable(error) from error
     except RetigonError:
         store.close()
         raise

@@ -59,9 +59,9 @@ class Files:
                 f"the disk has {free >> 20} MB free, under reserve_mb ({self.reserve >> 20}): free some space"
             )
 
-    def put(self, area: Literal["photographs", "results"], data: bytes) -> Stored:
+    def put(self, area: Literal["photographs", "results"], data: bytes, suffix: str = "dcm") -> Stored:
         """On disk for good when this returns. A crash can leave only a file that no row names."""
-        path = f"{area}/{time.strftime('%Y%m%d', time.gmtime())}/{uuid.uuid4().hex}.dcm"
+        path = f"{area}/{time.strftime('%Y%m%d', time.gmtime())}/{uuid.uuid4().hex}.{suffix}"
         checksum = start_checksum(data)
         self.write(path, data)
         return Stored(path, checksum.result())
@@ -91,6 +91,13 @@ class Files:
         if _checksum(data) != stored.sha256:
             raise DamagedFileError(f"{stored.path} has changed since it was stored")
         return data
+
+    def is_whole(self, stored: Stored) -> bool:
+        try:
+            self.read(stored)
+        except (DamagedFileError, OSError):
+            return False
+        return True
 
     def remove(self, path: str) -> None:
         (self.root / path).unlink(missing_ok=True)

@@ -5,10 +5,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, case, delete, func, select, update
 
+from retigon_node.chart.facts import CaseState
 from retigon_node.store.sql import DAY, NOW, AnyRow, insert_new, upsert
 from retigon_node.store.tables.chart import (
     UNDELIVERED,
-    CaseState,
     analyses,
     cases,
     deliveries,
@@ -111,7 +111,7 @@ def outcome_counts(db: Connection) -> dict[str, int]:
 
 
 def silent_count(db: Connection) -> int:
-    return _count(db, cases, cases.c.silent)
+    return _count(db, cases, cases.c.place == "silent")
 
 
 def flag_counts(db: Connection) -> Sequence[AnyRow]:

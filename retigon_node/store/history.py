@@ -1,6 +1,7 @@
 """The append-only history of each case. What people did forms the audit trail."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from sqlalchemy import Connection, insert, select, text
 
@@ -8,6 +9,14 @@ from retigon_node.store.sql import NOW, AnyRow
 from retigon_node.store.tables.chart import events
 
 _APPEND = insert(events).values(at=NOW).inline()
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    actor: str
+    action: str
+    detail: str
 
 
 def record(
@@ -30,9 +39,12 @@ def audit(
     record(db, case_ids, actor, action, detail, audited=True)
 
 
-def of_case(db: Connection, case_id: int) -> Sequence[AnyRow]:
+def of_case(db: Connection, case_id: int) -> list[Event]:
     columns = events.c["at", "actor", "action", "detail"]
-    return db.execute(select(*columns).where(events.c.case_id == case_id).order_by(events.c.id)).all()
+    return [
+        Event(*row)
+        for row in db.execute(select(*columns).where(events.c.case_id == case_id).order_by(events.c.id))
+    ]
 
 
 def audit_trail(

@@ -1,176 +1,129 @@
-"""The queue of cases: claims under a lease, retries and recovery."""
+"""The workers' two queues: cases to grade, and changed visits whose objects are to be built."""
 
-import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
-from retigon_node.findings import Eye
-from retigon_node.headers import Header
-from retigon_node.records import Stored
-from retigon_node.store import history
-from retigon_node.store.sql import NOW, AnyRow
-from retigon_node.store.tables.chart import CaseState, Priority, cases, instances
+from retigon_node.chart.facts import Case, CaseState
+from retigon_node.chart.formats import PHOTOGRAPHS
+from retigon_node.store import facts, history
+from retigon_node.store.leases import BUILDING, FRESH, GRADING, MAX_ATTEMPTS, UNCLAIMED, Lease, Queue
+from retigon_node.store.sql import NOW, upsert
+from retigon_node.store.tables.chart import Priority, cases, changes
 from retigon_node.store.wake import Topic, wake
 
-LEASE_SECONDS = 30
-MAX_ATTEMPTS = 4
-MAX_CRASHES = 3
-MAX_RETRY_SECONDS = 30
-
-_UNCLAIMED = {"holder": None, "token": None, "lease_until": None, "claimed_at": None}
-_WORKING = cases.c.state == CaseState.WORKING
-_NEXT = (
-    select(cases.c.id, cases.c.run_alone)
+_NEXT_CASES = (
+    select(cases.c.id, cases.c.run_alone, cases.c.priority)
     .where(cases.c.state == CaseState.QUEUED, cases.c.not_before <= NOW)
     .order_by(cases.c.priority, cases.c.id)
     .limit(bindparam("limit"))
-    .with_for_update(skip_locked=True, key_share=True)
 )
-_CHOSEN = cases.c.id.in_(bindparam("ids", expanding=True))
-_CLAIM = (
-    update(cases)
-    .where(_CHOSEN)
-    .values(state=CaseState.WORKING, claimed_at=NOW, lease_until=NOW + LEASE_SECONDS)
+_NEXT_CHANGE = (
+    select(*changes.c["id", "visit_id", "job", "priority"])
+    .where(changes.c.state == CaseState.QUEUED, changes.c.not_before <= NOW)
+    .order_by(changes.c.priority, changes.c.not_before)
+    .limit(1)
 )
-_JOBS = select(cases, *instances.c["path", "sha256", "header"]).join(instances).where(_CHOSEN)
-_FINISH = (
-    update(cases)
-    .where(cases.c.id == bindparam("case"), cases.c.token == bindparam("held"))
-    .values(**_UNCLAIMED, needs_analysis=False, error=None)
-)
+_IS_HELD = (cases.c.id == bindparam("case")) & (cases.c.token == bindparam("held"))
+_HELD = select(*cases.c["priority", "silent", "released", "family_id"]).where(_IS_HELD)
+_FINISH = update(cases).where(_IS_HELD).values(**UNCLAIMED, error=None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    """A claimed case. Whatever changes the case takes the token away, and the work is then done again."""
+@dataclass(frozen=True)
+class Held:
+    """What may have changed about a case while it was being graded."""
 
-    case_id: int
-    visit_id: int
-    token: str
-    holder: str
-    header: Header
-    file: Stored | None
-    frame: int
-    eye_key: str
     priority: Priority
     silent: bool
-    needs_analysis: bool
-    is_first_analysis: bool
-    has_pixels: bool
-    flag: str | None
-    attempts: int
-    crashes: int
+    released: bool
+    family: int | None
 
 
-def header_of(row: AnyRow) -> Header:
-    return Header(**row.header | {"eye": Eye(row.header["eye"])})
+@dataclass(frozen=True)
+class Grading:
+    lease: Lease
+    case: Case
 
 
-def file_of(row: AnyRow) -> Stored | None:
-    return Stored(row.path, row.sha256) if row.path else None
+@dataclass(frozen=True)
+class Building:
+    lease: Lease
+    visit_id: int
+    job: str
 
 
-def claim(db: Connection, holder: str, limit: int) -> list[Job]:
-    """Live work first, then oldest first. A case that a crash has made suspect comes by itself."""
-    due = db.execute(_NEXT, {"limit": limit}).all()
-    if not due:
+def claim(db: Connection, holder: str, limit: int) -> Building | list[Grading]:
+    """The most urgent work: one changed visit, or up to `limit` cases, oldest first."""
+    due, change = db.execute(_NEXT_CASES, {"limit": limit}).all(), db.execute(_NEXT_CHANGE).first()
+    if change and (not due or change.priority <= due[0].priority):
+        [lease] = BUILDING.claim(db, holder, [(change.id, True)])
+        return Building(lease, change.visit_id, change.job)
+    if not (leases := GRADING.claim(db, holder, [(case.id, case.run_alone) for case in due])):
         return []
-    ids = [due[0].id] if due[0].run_alone else [case.id for case in due if not case.run_alone]
-    token = uuid.uuid4().hex
-    db.execute(_CLAIM, {"ids": ids, "holder": holder, "token": token})
-    history.record(db, ids, holder, "claimed")
-    return [
-        Job(
-            case_id=row.id,
-            visit_id=row.visit_id,
-            token=token,
-            holder=holder,
-            header=header_of(row),
-            file=file_of(row),
-            frame=row.frame,
-            eye_key=row.eye_key,
-            priority=Priority(row.priority),
-            silent=row.silent,
-            needs_analysis=row.needs_analysis,
-            is_first_analysis=row.outcome is None,
-            has_pixels=row.signature is not None,
-            flag=row.flag,
-            attempts=row.attempts,
-            crashes=row.crashes,
-        )
-        for row in sorted(db.execute(_JOBS, {"ids": ids}), key=lambda row: ids.index(row.id))
-    ]
+    claimed = {case.id: case for case in facts.cases_by_id(db, [lease.id for lease in leases])}
+    history.record(db, claimed, holder, "claimed")
+    return [Grading(lease, claimed[lease.id]) for lease in leases]
 
 
-def finish(db: Connection, job: Job, state: CaseState, **values: Any) -> bool:
-    """False if the claim has been lost; the caller must then write nothing."""
-    return (
-        db.execute(_FINISH, {"case": job.case_id, "held": job.token, "state": state, **values}).rowcount == 1
-    )
+def still_held(db: Connection, lease: Lease) -> Held | None:
+    """None if the claim has been lost; the caller must then write nothing."""
+    row = db.execute(_HELD, {"case": lease.id, "held": lease.token}).first()
+    return Held(Priority(row.priority), row.silent, row.released, row.family_id) if row else None
 
 
-def _release(db: Connection, which: ColumnElement[bool], **values: Any) -> Sequence[int]:
-    statement = update(cases).where(which).values({**_UNCLAIMED, "state": CaseState.QUEUED, **values})
-    if released := db.scalars(statement.returning(cases.c.id)).all():
-        wake(db, Topic.CASES)
-    return released
+def finish(db: Connection, lease: Lease, state: CaseState, **values: Any) -> None:
+    db.execute(_FINISH, {"case": lease.id, "held": lease.token, "state": state, **values})
 
 
-def retry(db: Connection, job: Job, cause: str, *, for_ever: bool) -> None:
+def retry(db: Connection, queue: Queue, lease: Lease, cause: str, *, for_ever: bool) -> None:
     """A fault of the disk, the database or the device is retried for ever; any other soon fails visibly."""
-    attempts = job.attempts + 1
-    failed = not for_ever and attempts >= MAX_ATTEMPTS
-    released = _release(
-        db,
-        (cases.c.id == job.case_id) & (cases.c.token == job.token),
-        state=CaseState.FAILED if failed else CaseState.QUEUED,
-        attempts=attempts,
-        not_before=NOW + backoff(attempts),
-        run_alone=True,
-        error=cause,
-    )
-    history.record(db, released, job.holder, "failed" if failed else "will retry", cause)
-
-
-def backoff(failures: int) -> float:
-    return float(min(0.25 * 2 ** min(failures, 10), MAX_RETRY_SECONDS))
+    give_up = not for_ever and lease.attempts + 1 >= MAX_ATTEMPTS
+    if queue.retry(db, lease, cause, give_up=give_up):
+        queue.note(db, [lease.id], lease.holder, "failed" if give_up else "will retry", cause)
 
 
 def enqueue(db: Connection, case_ids: Collection[int], actor: str, action: str, **values: Any) -> None:
-    fresh = {"attempts": 0, "crashes": 0, "not_before": 0, "error": None, "queued_at": NOW}
-    history.record(db, _release(db, cases.c.id.in_(case_ids), **fresh, **values), actor, action)
-
-
-def make_live(db: Connection, case_ids: Collection[int], actor: str, priority: Priority) -> Sequence[int]:
-    """Silent cases among these are queued again, to be reported."""
-    silent = db.scalars(
-        select(cases.c.id).where(
-            cases.c.id.in_(case_ids), cases.c.silent, cases.c.state != CaseState.DUPLICATE
-        )
-    ).all()
-    if silent:
-        enqueue(db, silent, actor, "released", silent=False, priority=priority)
-    return silent
-
-
-def renew(db: Connection, holder: str) -> float:
-    """Extend a live worker's leases; return for how many seconds it has held the oldest."""
-    statement = (
-        update(cases).where(_WORKING, cases.c.holder == holder).values(lease_until=NOW + LEASE_SECONDS)
+    """For a new analysis."""
+    queued = GRADING.release(
+        db, cases.c.id.in_(case_ids), state=CaseState.QUEUED, queued_at=NOW, **FRESH, **values
     )
-    return max(db.scalars(statement.returning(NOW - cases.c.claimed_at)), default=0.0)
+    history.record(db, queued, actor, action)
 
 
-def give_back(db: Connection, holder: str, *, crashed: bool) -> None:
-    """A crash counts against a photograph only when it was running alone."""
-    held = _WORKING & (cases.c.holder == holder)
-    alone = crashed and len(db.scalars(select(cases.c.id).where(held)).all()) == 1
-    released = _release(db, held, crashes=cases.c.crashes + int(alone), run_alone=cases.c.run_alone | crashed)
-    history.record(db, released, holder, "worker crashed" if crashed else "given back")
+def _change(job: str, priority: Priority, delay: float) -> dict[str, Any]:
+    # Against cases, a live report goes first, a live summary between live and bulk, and anything else last.
+    rank = 2 if priority is Priority.BULK else 0 if job == PHOTOGRAPHS else 1
+    return {"priority": rank, "state": CaseState.QUEUED, "not_before": NOW + delay, "queued_at": NOW}
 
 
-def recover_expired(db: Connection, actor: str) -> None:
-    history.record(db, _release(db, _WORKING & (cases.c.lease_until < NOW)), actor, "lease expired")
+def mark_changed(db: Connection, visit_id: int, job: str, priority: Priority, delay: float = 0) -> None:
+    """Starts the job's wait again, and takes it from any worker that has it."""
+    upsert(db, changes, {"visit_id": visit_id, "job": job}, UNCLAIMED | FRESH | _change(job, priority, delay))
+    wake(db, Topic.CASES)
+
+
+def ensure_changed(db: Connection, visit_id: int, job: str, delay: float) -> None:
+    """Leaves a job that is there already as it is, with its wait and its failures."""
+    if not db.scalar(select(changes.c.id).where(changes.c.visit_id == visit_id, changes.c.job == job)):
+        mark_changed(db, visit_id, job, Priority.LIVE, delay)
+
+
+def finish_change(db: Connection, lease: Lease) -> None:
+    db.execute(delete(changes).where(BUILDING.held(lease)))
+
+
+def postpone_change(db: Connection, lease: Lease, seconds: float) -> None:
+    BUILDING.release(db, BUILDING.held(lease), not_before=NOW + seconds)
+
+
+def failed_changes(db: Connection, visit_id: int) -> dict[str, str]:
+    """The cause, by job."""
+    failed = (changes.c.visit_id == visit_id) & (changes.c.state == CaseState.FAILED)
+    return {row.job: row.error for row in db.execute(select(changes.c.job, changes.c.error).where(failed))}
+
+
+def revive_changes(db: Connection, visit_id: int) -> bool:
+    failed = (changes.c.visit_id == visit_id) & (changes.c.state == CaseState.FAILED)
+    return bool(BUILDING.release(db, failed, state=CaseState.QUEUED, **FRESH))

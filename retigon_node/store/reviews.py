@@ -1,71 +1,124 @@
-"""The rows of the review worklist and the referral list. Their rules are in `review`."""
+"""Reads the worklist and the referral list, and keeps who is reviewing what. `derived` fills the lists."""
 
-import uuid
-from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Select,
-    bindparam,
-    case,
-    func,
-    insert,
-    select,
-    tuple_,
-    update,
-)
+from sqlalchemy import Connection, Select, Table, case, func, select, tuple_, update
 
+from retigon_node.chart.facts import Step
+from retigon_node.chart.standing import Reason
+from retigon_node.findings import Eye
+from retigon_node.headers import Identity
+from retigon_node.store.facts import IDENTITY, NOBODY, WITH_CURRENT, current
 from retigon_node.store.search import text_matches
 from retigon_node.store.sql import NOW, AnyRow
-from retigon_node.store.tables.chart import cases, instances, referrals, reviews, visits
+from retigon_node.store.tables.chart import cases, identities, instances, referrals, reviews, visits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """An eye on a list."""
+
+    id: int
+    visit_id: int
+    case_id: int
+    eye_key: str
+    eye: Eye
+    patient: int
+    identity: Identity
+    """The patient's current one."""
+    study_uid: str
+    study_date: str
+    opened_at: float
+    closed_at: float | None
+    waited: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item(Entry):
+    uid: str
+    reason: Reason
+    urgency: int
+    high_myopia: bool | None
+    claimant: str | None
+    step: dict[str, Any] | None
+    """The transaction and performed attributes of a UPS claim."""
+    closure: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Referred(Entry):
+    step: Step
+    signed: bool
+    urgent: bool
+    overruled: bool
+
+
+def _entries(table: Table) -> Select[Any]:
+    return (
+        select(table, (NOW - table.c.opened_at).label("waited"), cases.c.eye, identities.c.owner_id)
+        .add_columns(current.c.fields, *visits.c["study_uid", "study_date"])
+        .join_from(table, visits, visits.c.id == table.c.visit_id)
+        .join(cases, cases.c.id == table.c.case_id)
+        .outerjoin(identities, identities.c.id == visits.c.identity_id)
+        .outerjoin(current, WITH_CURRENT)
+    )
+
+
+def _entry(row: AnyRow) -> dict[str, Any]:
+    plain = (
+        "id",
+        "visit_id",
+        "case_id",
+        "eye_key",
+        "study_uid",
+        "study_date",
+        "opened_at",
+        "closed_at",
+        "waited",
+    )
+    identity = IDENTITY.validate_python(row.fields) if row.fields else NOBODY
+    return {name: getattr(row, name) for name in plain} | {
+        "eye": Eye(row.eye),
+        "patient": row.owner_id or 0,
+        "identity": identity,
+    }
+
 
 _OPEN = reviews.c.closed_at.is_(None)
 _CLAIMANT = case((reviews.c.claim_until > NOW, reviews.c.claimant))
-_PATIENT = visits.c["patient_id", "issuer", "patient_name", "birth_date", "study_uid", "study_date"]
-_ITEMS: Select[Any] = (
-    select(
-        *reviews.c["id", "visit_id", "case_id", "eye_key", "uid", "reason", "urgency", "opened_at"],
-        *reviews.c["step", "closed_at", "closure"],
-        (NOW - reviews.c.opened_at).label("waited"),
-        _CLAIMANT.label("claimant"),
-        cases.c.eye,
-        *_PATIENT,
+_MYOPIA = select(instances.c.header["high_myopia"].as_boolean()).where(instances.c.id == cases.c.instance_id)
+ITEMS = _entries(reviews).add_columns(
+    _CLAIMANT.label("holder"), _MYOPIA.scalar_subquery().label("high_myopia")
+)
+
+
+def items(db: Connection, query: Select[Any]) -> list[Item]:
+    """`query` is `ITEMS`, narrowed."""
+    return [
+        Item(
+            **_entry(row),
+            uid=row.uid,
+            reason=Reason(row.reason),
+            urgency=row.urgency,
+            high_myopia=row.high_myopia,
+            claimant=row.holder,
+            step=row.step,
+            closure=row.closure,
+        )
+        for row in db.execute(query)
+    ]
+
+
+def eye_item(db: Connection, visit_id: int, eye_key: str) -> Item | None:
+    return next(
+        iter(items(db, ITEMS.where(reviews.c.visit_id == visit_id, reviews.c.eye_key == eye_key, _OPEN))),
+        None,
     )
-    .join_from(reviews, visits)
-    .join(cases, cases.c.id == reviews.c.case_id)
-)
 
 
-def _of_eye(table: Any) -> ColumnElement[bool]:
-    return (table.c.visit_id == bindparam("visit")) & (table.c.eye_key == bindparam("key"))  # type: ignore[no-any-return]
-
-
-_EYE_CASES = (
-    select(*cases.c["id", "outcome", "decision_id", "reviewed_elsewhere", "audit"])
-    .where(_of_eye(cases), ~cases.c.silent, cases.c.outcome.is_not(None))
-    .order_by(cases.c.id)
-)
-_EYE_ITEM = _ITEMS.where(_of_eye(reviews), _OPEN)
-_EYE_REFERRALS = select(referrals).where(_of_eye(referrals))
-
-
-def eye_cases(db: Connection, visit_id: int, eye_key: str) -> Sequence[AnyRow]:
-    return db.execute(_EYE_CASES, {"visit": visit_id, "key": eye_key}).all()
-
-
-def eye_item(db: Connection, visit_id: int, eye_key: str) -> AnyRow | None:
-    return db.execute(_EYE_ITEM, {"visit": visit_id, "key": eye_key}).first()
-
-
-def item_by_uid(db: Connection, uid: str) -> AnyRow | None:
-    return db.execute(_ITEMS.where(reviews.c.uid == uid)).first()
-
-
-def open_item(db: Connection, visit_id: int, eye_key: str, **values: Any) -> None:
-    new = {"visit_id": visit_id, "eye_key": eye_key, "uid": f"2.25.{uuid.uuid4().int}", "opened_at": NOW}
-    db.execute(insert(reviews).values(new | values))
+def item_by_uid(db: Connection, uid: str) -> Item | None:
+    return next(iter(items(db, ITEMS.where(reviews.c.uid == uid))), None)
 
 
 def change_item(db: Connection, item_id: int, **values: Any) -> None:
@@ -80,15 +133,11 @@ def close_item(db: Connection, item_id: int, closure: str) -> None:
     change_item(db, item_id, closed_at=NOW, closure=closure)
 
 
-def mark_reviewed_elsewhere(db: Connection, case_ids: Collection[int]) -> None:
-    db.execute(update(cases).where(cases.c.id.in_(case_ids)).values(reviewed_elsewhere=True))
-
-
 def _open_ids(text: str, reason: str, eye: str) -> Select[Any]:
     """Joins only what the filters need, so that skipping to a late page is cheap."""
     query = select(reviews.c.id).where(_OPEN)
     if text:
-        query = query.join_from(reviews, visits).where(text_matches(text, reviews.c.case_id))
+        query = query.join_from(reviews, visits).join(identities).where(text_matches(text, reviews.c.case_id))
     if reason:
         query = query.where(reviews.c.reason == reason)
     return query.join_from(reviews, cases).where(cases.c.eye == eye) if eye else query
@@ -96,51 +145,30 @@ def _open_ids(text: str, reason: str, eye: str) -> Select[Any]:
 
 def worklist(
     db: Connection, *, text: str = "", reason: str = "", eye: str = "", limit: int | None, offset: int = 0
-) -> Sequence[AnyRow]:
-    of_case = select(instances.c.header["high_myopia"].as_boolean()).where(
-        instances.c.id == cases.c.instance_id
-    )
+) -> list[Item]:
     order = reviews.c["urgency", "id"]
     shown = _open_ids(text, reason, eye).order_by(*order).limit(limit).offset(offset).subquery()
-    query = _ITEMS.join(shown, shown.c.id == reviews.c.id).order_by(*order)
-    return db.execute(query.add_columns(of_case.scalar_subquery().label("high_myopia"))).all()
+    return items(db, ITEMS.join(shown, shown.c.id == reviews.c.id).order_by(*order))
 
 
 def waiting(db: Connection) -> int:
     return db.execute(select(func.count()).select_from(reviews).where(_OPEN)).scalar_one()
 
 
-def next_free(db: Connection, actor: str, after: tuple[int, int] | None) -> AnyRow | None:
+def next_free(db: Connection, actor: str, after: tuple[int, int] | None) -> Item | None:
     """The most urgent item that nobody else holds, optionally past a given urgency and id."""
-    query = _ITEMS.where(_OPEN, func.coalesce(_CLAIMANT, actor) == actor)
+    query = ITEMS.where(_OPEN, func.coalesce(_CLAIMANT, actor) == actor)
     if after:
         query = query.where(tuple_(reviews.c.urgency, reviews.c.id) > after)
-    return db.execute(query.order_by(reviews.c.urgency, reviews.c.id).limit(1)).first()
+    return next(iter(items(db, query.order_by(reviews.c.urgency, reviews.c.id).limit(1))), None)
 
 
-def eye_referrals(db: Connection, visit_id: int, eye_key: str) -> Sequence[AnyRow]:
-    return db.execute(_EYE_REFERRALS, {"visit": visit_id, "key": eye_key}).all()
-
-
-def open_referral(db: Connection, visit_id: int, eye_key: str, case_id: int) -> None:
-    db.execute(insert(referrals).values(visit_id=visit_id, eye_key=eye_key, case_id=case_id, opened_at=NOW))
-
-
-def change_referral(db: Connection, referral_id: int, *, closed: bool, **values: Any) -> None:
-    """One closed with no action lapsed, because the eye is no longer suspected."""
-    db.execute(
-        update(referrals)
-        .where(referrals.c.id == referral_id)
-        .values(closed_at=NOW if closed else None, **values)
-    )
-
-
-def referral_list(db: Connection, *, limit: int, offset: int = 0) -> Sequence[AnyRow]:
-    query = (
-        select(referrals.c.case_id, (NOW - referrals.c.opened_at).label("waited"), cases.c.eye, *_PATIENT)
-        .add_columns(cases.c.decision_id.is_not(None).label("signed"))
-        .join_from(referrals, visits)
-        .join(cases, cases.c.id == referrals.c.case_id)
-        .where(referrals.c.closed_at.is_(None))
-    )
-    return db.execute(query.order_by(referrals.c.id).limit(limit).offset(offset)).all()
+def referral_list(db: Connection, *, limit: int, offset: int = 0) -> list[Referred]:
+    """The eyes for which nobody has yet done anything."""
+    query = _entries(referrals).where(referrals.c.closed_at.is_(None)).order_by(referrals.c.id)
+    return [
+        Referred(
+            **_entry(row), step=Step(row.step), signed=row.signed, urgent=row.urgent, overruled=row.overruled
+        )
+        for row in db.execute(query.limit(limit).offset(offset))
+    ]

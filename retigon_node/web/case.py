@@ -6,80 +6,71 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from retigon_node.findings import Outcome
-from retigon_node.review import actions
-from retigon_node.store import history, results, reviews, search
-from retigon_node.store.database import Db
+from retigon_node.records import Decision
+from retigon_node.services import review
+from retigon_node.services.acting import MAX_TEXT, Acting
+from retigon_node.store import facts, patients, reviews
 from retigon_node.web.access import NodeSettings, NodeStore, Reviewer
 from retigon_node.web.render import page
+
+EARLIER_VISITS = 6
 
 router = APIRouter()
 
 
-def _to_next(db: Db, reviewer: str, after: tuple[int, int] | None = None) -> Response:
-    item = reviews.next_free(db, reviewer, after)
+def _to_next(store: NodeStore, reviewer: str, after: tuple[int, int] | None = None) -> Response:
+    with store.read() as db:
+        item = reviews.next_free(db, reviewer, after)
     return RedirectResponse(f"/cases/{item.case_id}" if item else "/worklist", 303)
 
 
 @router.get("/next")
 def next_case(store: NodeStore, user: Reviewer) -> Response:
-    with store.read() as db:
-        return _to_next(db, user.name)
+    return _to_next(store, user.name)
 
 
 @router.get("/cases/{case_id}")
 def show(
     case_id: int, request: Request, store: NodeStore, settings: NodeSettings, user: Reviewer
 ) -> Response:
-    with store.write() as db:
-        holder = actions.claim(db, settings, case_id, user.name)
-        history.audit(db, user.name, "viewed", case_ids=[case_id])
-        case = results.get_case(db, case_id)
-        eye = actions.eye_review(db, case)
-        fellow = [
-            c for c in results.of_visit(db, case.visit_id) if c.eye_key != case.eye_key and c.is_reportable
+    acting = Acting(store, settings, user.name)
+    holder, eye = review.claim(acting, case_id), review.look(acting, case_id)
+    visit = eye.standing.visit
+    with store.read() as db:
+        others = [other for other in patients.visits_of(db, visit.patient) if other != visit.id][
+            -EARLIER_VISITS:
         ]
-        earlier = [c for c in search.of_other_visits(db, case.visit_id) if c.is_reportable]
-    earlier.sort(key=lambda other: (other.header.study_date, other.id), reverse=True)
-    shown = eye.cases if case.is_reportable else [case]
+        standings = facts.standings(db, others)
     context = {
-        "case": case,
+        "case": eye.photograph,
         "eye": eye,
-        "shown": shown,
-        "fellow": fellow,
-        "earlier": earlier,
+        "shown": eye.eye.photographs if eye.photograph.place == "chart" else [eye.photograph],
+        "fellow": [one for one in eye.standing.charted if one.case.eye_key != eye.eye.key],
+        "earlier": [one for other in reversed(others) for one in standings[other].charted],
         "holder": holder,
     }
-    return page(request, "case.html", **context, verdicts=actions.SIGNABLE, max_comment=actions.MAX_COMMENT)
+    return page(request, "case.html", **context, verdicts=review.SIGNABLE, max_comment=MAX_TEXT)
 
 
 @router.post("/cases/{case_id}/sign")
 def sign(
     case_id: int,
     store: NodeStore,
+    settings: NodeSettings,
     user: Reviewer,
     verdict: Annotated[Outcome, Form()],
     seen: Annotated[list[int], Form()],
     seen_decision: Annotated[int, Form()],
     comment: Annotated[str, Form()] = "",
 ) -> Response:
-    with store.write() as db:
-        from_worklist = actions.eye_review(db, results.get_case(db, case_id)).item
-        actions.sign(
-            db,
-            case_id,
-            seen=seen,
-            seen_decision=seen_decision,
-            verdict=verdict,
-            comment=comment,
-            actor=user.name,
-            signer=user.full_name,
-        )
-        return _to_next(db, user.name) if from_worklist else RedirectResponse(f"/cases/{case_id}", 303)
+    decision = Decision(verdict=verdict, signer=user.full_name, comment=comment)
+    signed = review.sign(
+        Acting(store, settings, user.name), case_id, review.Seen(seen, seen_decision), decision
+    )
+    return _to_next(store, user.name) if signed.item else RedirectResponse(f"/cases/{case_id}", 303)
 
 
 @router.post("/cases/{case_id}/skip")
-def skip(case_id: int, store: NodeStore, user: Reviewer) -> Response:
-    with store.write() as db:
-        actions.give_up(db, case_id, user.name)
-        item = actions.eye_review(db, results.get_case(db, case_id)).item
-        return _to_next(db, user.name, (item.urgency, item.id) if item else None)
+def skip(case_id: int, store: NodeStore, settings: NodeSettings, user: Reviewer) -> Response:
+    item = review.give_up(Acting(store, settings, user.name), case_id)
+    return _to_next(store, user.name, (item.urgency, item.id) if item else None)

@@ -6,10 +6,11 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
+from retigon_node.chart.standing import Reason
 from retigon_node.findings import Outcome
-from retigon_node.review import actions
-from retigon_node.review.rules import Reason
-from retigon_node.store import history, reviews, search
+from retigon_node.services import referrals as referral_service
+from retigon_node.services.acting import Acting
+from retigon_node.store import facts, history, reviews, search
 from retigon_node.web.access import NodeSettings, NodeStore, Reviewer
 from retigon_node.web.render import page
 
@@ -72,17 +73,21 @@ def referrals(
 
 @router.post("/referrals/{case_id}")
 def record_referral(
-    case_id: int, store: NodeStore, user: Reviewer, action: Annotated[str, Form()] = ""
+    case_id: int,
+    store: NodeStore,
+    settings: NodeSettings,
+    user: Reviewer,
+    action: Annotated[str, Form()] = "",
 ) -> Response:
-    with store.write() as db:
-        actions.record_referral(db, case_id, action, user.name)
+    referral_service.record_referral(Acting(store, settings, user.name), case_id, action)
     return RedirectResponse("/referrals", 303)
 
 
 @router.api_route("/search", methods=["GET", "POST"])
 def find(request: Request, store: NodeStore, user: Reviewer, query: Posted) -> Response:
     with store.read() as db:
-        found = search.by_name(db, query.text.strip(), query.outcome or None, **query.window)
+        ids = search.by_name(db, query.text.strip(), query.outcome or None, **query.window)
+        found = [photograph for _, photograph in facts.photographs(db, ids)]
     with store.write() as db:
         history.audit(db, user.name, "searched cases")
     rows = [case for case in found[:ROWS] if not (query.outcome and case.is_blind)]

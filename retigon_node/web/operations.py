@@ -6,9 +6,10 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from retigon_node.operations.drift import SHARES, CameraDrift, mean_unfamiliarity, total
-from retigon_node.operations.requeue import requeue
 from retigon_node.operations.status import drift_of, node_status
-from retigon_node.store import health, outbox, search
+from retigon_node.services.acting import Acting
+from retigon_node.services.requeue import requeue
+from retigon_node.store import facts, health, outbox, selection
 from retigon_node.store.sql import DAY
 from retigon_node.store.tables.chart import DeliveryState
 from retigon_node.web.access import Administrator, NodeSettings, NodeStore
@@ -42,9 +43,13 @@ def operations(request: Request, store: NodeStore, settings: NodeSettings, _: Ad
     with store.read() as db:
         today = int(health.now(db) // DAY)
         cameras = [(camera, _weekly(camera, today)) for camera in drift_of(db, settings)]
-        for case in search.newest(db, search.Selection(failed=True), FAILURES_SHOWN):
+        for case in facts.cases_by_id(
+            db, selection.newest(db, selection.Selection(failed=True), FAILURES_SHOWN)
+        ):
             refused = (
-                row for row in outbox.of_case(db, case.visit_id, case.id) if row.state == DeliveryState.FAILED
+                row
+                for row in outbox.listed(db, case.visit_id, [case.id])
+                if row.state == DeliveryState.FAILED
             )
             causes = [case.error, *(f"{row.kind} to {row.destination}: {row.error}" for row in refused)]
             failures.append(
@@ -62,9 +67,12 @@ def operations(request: Request, store: NodeStore, settings: NodeSettings, _: Ad
 
 @router.post("/operations/requeue")
 def requeue_failed(
-    store: NodeStore, user: Administrator, case: Annotated[int | None, Form(gt=0, lt=2**63)] = None
+    store: NodeStore,
+    settings: NodeSettings,
+    user: Administrator,
+    case: Annotated[int | None, Form(gt=0, lt=2**63)] = None,
 ) -> Response:
     with store.read() as db:
-        ids = search.ids_of(db, search.Selection(failed=True, ids=[case] if case else ()))
-    list(requeue(store, ids, user.name))
+        ids = selection.ids_of(db, selection.Selection(failed=True, ids=[case] if case else ()))
+    list(requeue(Acting(store, settings, user.name), ids))
     return RedirectResponse("/operations", 303)

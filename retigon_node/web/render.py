@@ -7,9 +7,9 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from retigon_node import text
+from retigon_node.chart.standing import Reason
 from retigon_node.findings import Eye, Outcome
 from retigon_node.reports import wording
-from retigon_node.review.rules import Reason
 
 _TEMPLATES = Environment(
     loader=PackageLoader("retigon_node.web"), autoescape=True, undefined=StrictUndefined, auto_reload=False

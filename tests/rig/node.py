@@ -22,9 +22,11 @@ from retigon_node.intake.accept import Origin, accept
 from retigon_node.intake.listener import Listener
 from retigon_node.model.runtime import Runtime
 from retigon_node.operations.status import node_status
-from retigon_node.review import actions
+from retigon_node.records import Decision
+from retigon_node.services import review
+from retigon_node.services.acting import Acting
 from retigon_node.settings.load import load_settings
-from retigon_node.store import results, reviews
+from retigon_node.store import facts, reviews
 from retigon_node.store.database import open_store
 from retigon_node.worker.loop import Worker
 from tests.rig.basics import LOOPBACK, free_port, run, wait_for
@@ -160,7 +162,7 @@ class Node:
 
     @cached_property
     def couriers(self):
-        couriers = [Courier(self.store, self.settings, to) for to in self.settings.destinations]
+        couriers = [Courier(self.store, self.settings, to, "courier") for to in self.settings.destinations]
         for courier in couriers:
             self.stack.callback(courier.transport.close)
         return couriers
@@ -192,8 +194,23 @@ class Node:
             return result.all() if result.returns_rows else None
 
     def case(self, number):
+        """What stands for it; its facts are in `.case`."""
         with self.store.read() as db:
-            return results.get_case(db, number)
+            return facts.standing_of_case(db, number)[1]
+
+    def acting(self, actor="test"):
+        return Acting(self.store, self.settings, actor)
+
+    def referrals(self):
+        with self.store.read() as db:
+            return [entry.case_id for entry in reviews.referral_list(db, limit=1000)]
+
+    def settle(self):
+        """Build and deliver everything, without regard to quiet times."""
+        for _ in range(2):
+            self.sql("UPDATE changes SET not_before = 0")
+            self.work()
+        self.deliver()
 
     def worklist(self):
         with self.store.read() as db:
@@ -206,10 +223,8 @@ class Node:
         roles = {"reviewer": reviewer, "administrator": administrator}
         add_user(self.store, "test", name, f"{name.title()}, Test", PASSWORD, **roles)
 
-    def sign(self, number, verdict, actor="reviewer", comment=""):
-        with self.store.write() as db:
-            eye = actions.eye_review(db, results.get_case(db, number))
-            seen = {"seen": [case.id for case in eye.cases], "seen_decision": eye.last_decision}
-            actions.sign(
-                db, number, **seen, verdict=verdict, comment=comment, actor=actor, signer=f"{actor}^Test"
-            )
+    def sign(self, number, verdict, actor="reviewer", comment="", **more):
+        with self.store.read() as db:
+            seen = review.eye_review(db, number).seen
+        decision = Decision(verdict=verdict, signer=f"{actor}^Test", comment=comment, **more)
+        review.sign(self.acting(actor), number, seen, decision)

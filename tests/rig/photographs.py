@@ -1,14 +1,18 @@
 """Inputs, all made from scikit-image's photograph of a healthy left eye."""
 
 import io
-from functools import cache
+import itertools
+from functools import cache, lru_cache
 
+import cv2
 import numpy as np
 from PIL import Image, ImageFilter
 from pydicom import dcmread, dcmwrite, uid
 from pydicom.encaps import encapsulate
 
 from retigon_node.sample import as_camera_sends, sample_jpeg
+
+_fresh = itertools.count(1000)
 
 
 def retina(side=None):
@@ -23,18 +27,41 @@ def jpeg(image, **options):
 
 
 @cache
-def shot(number=0):
-    """Each number is another picture of the eye."""
-    return jpeg(retina(900).rotate(1.5 * (number % 9), Image.Resampling.BICUBIC, translate=(number // 9, 0)))
+def _plain(side):
+    return np.asarray(retina(side))
 
 
-@cache
-def blurred():
-    return jpeg(retina(900).filter(ImageFilter.GaussianBlur(12)))
+def picture(number=0, eye="L", side=900):
+    """Each number is another picture of the eye: 0 the plain one, the others under an uneven flash."""
+    gain = (
+        np.random.default_rng(number).uniform(0.8, 1.05, (5, 5)).astype(np.float32)
+        if number
+        else np.ones((5, 5))
+    )
+    pixels = np.clip(
+        _plain(side) * cv2.resize(gain, (side, side), interpolation=cv2.INTER_CUBIC)[..., None], 0, 255
+    )
+    return Image.fromarray(pixels[:, :: -1 if eye == "R" else 1].astype(np.uint8))
+
+
+@lru_cache(256)
+def shot(number=0, eye="L"):
+    return jpeg(picture(number, eye))
+
+
+def blurred(number=None, eye="L"):
+    return jpeg(picture(next(_fresh) if number is None else number, eye).filter(ImageFilter.GaussianBlur(12)))
 
 
 def photograph(stream=None, **attributes):
-    return as_camera_sends(stream or shot(), **attributes)
+    """Of a JPEG stream, of that number's picture, or of a picture that nothing has used. It shows its
+    header's eye.
+
+    The same picture under two patients or eyes is held.
+    """
+    if not isinstance(stream, bytes):
+        stream = shot(next(_fresh) if stream is None else stream, attributes.get("ImageLaterality", "L"))
+    return as_camera_sends(stream, **attributes)
 
 
 def uncompressed(pixels, **attributes):
@@ -100,6 +127,12 @@ def source_of(report):
     return series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
 
 
+def predecessors_of(document):
+    studies = document.get("PredecessorDocumentsSequence", ())
+    series = (one for study in studies for one in study.ReferencedSeriesSequence)
+    return [cited.ReferencedSOPInstanceUID for one in series for cited in one.ReferencedSOPSequence]
+
+
 def predecessor_of(document):
-    series = document.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
-    return series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
+    [only] = predecessors_of(document)
+    return only

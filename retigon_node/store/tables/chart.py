@@ -1,4 +1,4 @@
-"""Patients, their photographs and results."""
+"""Patients, photographs and results. Columns marked "derived" are copies of `standing`, for searching."""
 
 from enum import IntEnum, StrEnum
 
@@ -9,7 +9,6 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Double,
-    ForeignKey,
     Index,
     Integer,
     LargeBinary,
@@ -17,17 +16,8 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from retigon_node.store.tables.columns import Key, Sorted, link, required, table, where
-
-WITHDRAWN = "withdrawn"
-
-
-class CaseState(StrEnum):
-    QUEUED = "queued"
-    WORKING = "working"
-    DONE = "done"
-    FAILED = "failed"
-    DUPLICATE = "duplicate"
+from retigon_node.chart.facts import CaseState
+from retigon_node.store.tables.columns import Key, Sorted, leased, link, required, table, where
 
 
 class DeliveryState(StrEnum):
@@ -50,22 +40,31 @@ def _states(states: type[StrEnum]) -> CheckConstraint:
     return CheckConstraint(f"state IN ({', '.join(repr(state.value) for state in states)})", name="state")
 
 
+patients = table("patients", link("merged_into", "patients", nullable=True, index=True))
+
+identities = table(
+    "identities",
+    required("key", Text, unique=True),
+    link("origin_id", "patients", index=True),  # The patient that it came with, to whom a split returns it.
+    link("owner_id", "patients", index=True),  # The patient that it belongs to now.
+    required("is_current", Boolean),  # True of exactly one for each origin.
+    required("fields", JSON),
+    required("id_search", Sorted, index=True),
+    required("name_search", Sorted, index=True),
+)
+
 visits = table(
     "visits",
     required("key", Text, unique=True),
-    Column("patient_key", Text, index=True),
-    required("patient_id", Text),
-    required("issuer", Text),
-    required("patient_name", Text),
-    required("birth_date", Text),
+    link("identity_id", "identities", nullable=True),
     required("study_uid", Sorted, index=True),
-    required("study_date", Text),
-    required("id_search", Sorted, index=True),
-    required("name_search", Sorted, index=True),
+    required("study_date", Text, index=True),
     required("accession_search", Sorted, index=True),
-    required("revision", Integer, default=0),
-    Column("pdf_due", Double),
-    Index("ix_visits_pdf_due", "pdf_due", **where("pdf_due IS NOT NULL")),
+    Column("withdrawn_at", Double),
+    Column("forgotten", Text),  # "retention" or "erasure". It then has no identity.
+    required("change_number", BigInteger, default=0),  # Rises with each change to any visit, in commit order.
+    Index(None, "identity_id", "study_date"),
+    Index(None, "change_number", "id"),
 )
 
 instances = table(
@@ -83,7 +82,6 @@ instances = table(
     required("received_at", Double),
     Index(None, "pixels_sha256", "id"),
     Index(None, "camera", "id"),
-    Index("ix_instances_kept", "id", **where("path IS NOT NULL")),
 )
 
 decisions = table(
@@ -95,42 +93,51 @@ decisions = table(
     required("comment", Text),
     required("selection", Text),
     required("signed_at", Double),
+    required("urgent", Boolean, default=False),
+    required("other_finding", Text, default=""),
 )
 
 cases = table(
     "cases",
     link("instance_id", "instances"),
     link("visit_id", "visits", index=True),
-    link("decision_id", "decisions", nullable=True),
     required("frame", Integer),
     required("eye", Text),
-    required("eye_key", Text),  # The eye; but nothing says that two unknown eyes are the same one.
+    required("eye_key", Text),
     required("priority", Integer),
-    required("silent", Boolean),
     required("state", Text),
-    required("needs_analysis", Boolean, default=True),
-    required("not_before", Double, default=0),
-    required("attempts", Integer, default=0),
-    required("crashes", Integer, default=0),
-    required("run_alone", Boolean, default=False),
-    required("reviewed_elsewhere", Boolean, default=False),
-    required("audit", Boolean, default=False),
-    Column("holder", Text),
-    Column("token", Text),
-    Column("claimed_at", Double),
-    Column("lease_until", Double),
-    Column("error", Text),
-    Column("outcome", Text),  # A copy of the prevailing outcome, for searching.
-    Column("flag", Text),
-    Column("signature", LargeBinary),
+    *leased("cases"),
     required("queued_at", Double),
     required("received_at", Double, index=True),
+    Column("analysis_id", Key),
+    Column("shadow_analysis_id", Key),  # A later analysis, made in shadow, that waits to be released.
+    link("decision_id", "decisions", nullable=True),  # The signature.
+    Column("withdrawal_id", Key),
+    Column("duplicate_of", Key),
+    required("silent", Boolean),
+    required("released", Boolean, default=False),
+    required("confirmed", Boolean, default=False),
+    required("orphaned", Boolean, default=False),
+    required("reviewed_elsewhere", Boolean, default=False),
+    required("audit", Boolean, default=False),
+    Column("warning", Text),
+    Column("cells", LargeBinary),  # See `likeness`, for this and its bucket.
+    Column("bucket", BigInteger),
+    Column("picture_id", Key),
+    Column("family_id", Key),  # Shared by cases that a picture or a UID connects.
+    required("recognised_at", Double, default=0),
+    required("place", Text),  # Derived, like the next two.
+    Column("outcome", Text),
+    Column("flag", Text),
     _states(CaseState),
     UniqueConstraint("instance_id", "frame"),
     Index(None, "state", "priority", "id"),
     Index(None, "outcome", "id"),
-    Index(None, "silent", "id"),
+    Index(None, "place", "id"),
     Index("ix_cases_flag", "id", **where("flag IS NOT NULL")),
+    Index("ix_cases_shadow", "id", **where("shadow_analysis_id IS NOT NULL")),
+    Index("ix_cases_bucket", "bucket", **where("bucket IS NOT NULL")),
+    Index("ix_cases_family", "family_id", **where("family_id IS NOT NULL")),
 )
 
 analyses = table(
@@ -143,16 +150,29 @@ analyses = table(
     required("created_at", Double, index=True),
 )
 
+changes = table(
+    "changes",
+    link("visit_id", "visits"),
+    required("job", Text),
+    required("priority", Integer),
+    required("state", Text),
+    *leased("changes"),
+    required("queued_at", Double),
+    UniqueConstraint("visit_id", "job"),
+    Index(None, "state", "priority", "not_before"),
+)
+
 objects = table(
     "objects",
     link("visit_id", "visits", index=True),
     link("case_id", "cases", nullable=True, index=True),
     required("kind", Text),
-    required("sop_class_uid", Text),
-    required("sop_instance_uid", Text),
-    required("series_uid", Text),
-    required("transfer_syntax", Text),
-    Column("predecessor_id", Key, ForeignKey("objects.id")),
+    required("uid", Text),
+    required("envelope", JSON),  # What its transport needs to know of it.
+    required("basis", Text),
+    required("replaces", JSON),
+    required("series", Text, default=""),
+    Column("identity_id", Key),
     Column("path", Text),
     required("sha256", Text),
     required("created_at", Double),
@@ -163,12 +183,11 @@ deliveries = table(
     link("object_id", "objects"),
     required("destination", Text),
     required("state", Text),
-    required("not_before", Double),
-    required("attempts", Integer, default=0),
+    *leased("deliveries"),
+    required("may_be_there", Boolean, default=False),
     required("strikes", Integer, default=0),
     Column("first_failed_at", Double),
     Column("last_failed_at", Double),
-    Column("error", Text),
     required("created_at", Double),
     Column("delivered_at", Double),
     _states(DeliveryState),
@@ -211,13 +230,34 @@ reviews = table(
     Index("ix_reviews_order", "urgency", "id", **where("closed_at IS NULL")),
 )
 
-referrals = table(
+referral_steps = table(
+    "referral_steps",
+    required("step", Text),
+    required("note", Text),
+    required("diagnosis", Text, default=""),
+    required("actor", Text),
+    required("at", Double),
+)
+
+handlings = table(  # The findings that each step dealt with.
+    "handlings",
+    link("step_id", "referral_steps", index=True),
+    link("case_id", "cases", index=True),
+    Column("decision_id", Key),
+)
+
+referrals = table(  # Derived: a row for each eye that is referred or has had a step.
     "referrals",
     link("visit_id", "visits", index=True),
     link("case_id", "cases"),
     required("eye_key", Text),
+    required("step", Text),
+    required("signed", Boolean),
+    required("urgent", Boolean),
+    required("overruled", Boolean),
     required("opened_at", Double),
     Column("closed_at", Double),
-    Column("action", Text),
     Index("ix_referrals_open", "id", **where("closed_at IS NULL")),
 )
+
+tombstones = table("tombstones", required("hash", Text, unique=True))

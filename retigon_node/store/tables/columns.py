@@ -4,8 +4,11 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
+    Double,
     ForeignKey,
+    Index,
     Integer,
     MetaData,
     Table,
@@ -42,3 +45,19 @@ def link(name: str, target: str, *, nullable: bool = False, index: bool = False)
 
 def where(condition: str) -> dict[str, Any]:
     return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+
+
+def leased(name: str) -> list[Any]:
+    """What makes a table's rows jobs for `store.leases`."""
+    return [
+        required("not_before", Double, default=0),
+        required("attempts", Integer, default=0),
+        required("crashes", Integer, default=0),
+        required("run_alone", Boolean, default=False),
+        Column("holder", Text),
+        Column("token", Text),
+        Column("claimed_at", Double),
+        Column("lease_until", Double),
+        Column("error", Text),
+        Index(f"ix_{name}_holder", "holder", **where("holder IS NOT NULL")),
+    ]

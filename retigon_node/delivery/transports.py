@@ -1,0 +1,17 @@
+"""The transport of each kind of destination. Each is imported only by a node that has such a destination."""
+
+from retigon_node.delivery.transport import Transport
+from retigon_node.settings import Settings
+from retigon_node.settings.destinations import Destination, DimseDestination, StowDestination
+
+
+def transport_for(settings: Settings, destination: Destination) -> Transport:
+    match destination:
+        case DimseDestination():
+            from retigon_node.delivery.dimse import CStore
+
+            return CStore(settings.listener.ae_title, destination, settings.data_dir)
+        case StowDestination():
+            from retigon_node.delivery.stow import Stow
+
+            return Stow(destination)

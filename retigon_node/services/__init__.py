@@ -1,0 +1,1 @@
+"""What can be done to the chart. Commands, pages and protocols are thin fronts over these."""

@@ -1,0 +1,114 @@
+"""The only two ways in which anything is deleted: erasing a patient, and a retention period."""
+
+from dataclasses import dataclass
+
+from retigon_node.chart.standing import Place
+from retigon_node.errors import RefusedError, StoreError
+from retigon_node.log import log
+from retigon_node.services.acting import Acting, free_text
+from retigon_node.services.patients import Naming, Patient, read_patient, resolve
+from retigon_node.services.reconcile import changed
+from retigon_node.settings import Settings
+from retigon_node.store import facts, forgetting, history, outbox
+from retigon_node.store.database import Db, Store
+from retigon_node.store.sql import DAY, search_key
+
+
+@dataclass(frozen=True)
+class Erased:
+    patient: Patient
+    """As they were."""
+    files: int
+    remains: dict[str, list[str]]
+    """The studies of which each destination has, or may have, something."""
+    unscrubbed: str | None = None
+    """Why SQLite's log may still hold some of it, if it may."""
+
+
+def _check_reason(reason: str, patient: Patient) -> None:
+    """The reason stays in the audit trail for ever."""
+    if not reason:
+        raise RefusedError("Give a reason.")
+    words = f" {' '.join(word.strip('.:;()') for word in search_key(reason).split())} "
+    for known in patient.identities:
+        naming = (search_key(known.identity.patient_id), *search_key(known.identity.patient_name).split()[:1])
+        if any(len(part) > 3 and f" {part} " in words for part in naming):
+            raise RefusedError(
+                "The reason is kept in the audit trail, so leave the patient's name and ID out of it."
+            )
+
+
+def _remains(db: Db, patient: Patient) -> dict[str, list[str]]:
+    studies = {one.visit.id: one.visit.cases[0].header.study_uid for one in patient.visits}
+    held: dict[str, dict[str, None]] = {}
+    for sent in outbox.sent(db, studies):
+        if sent.may_be_there:
+            held.setdefault(sent.destination, {})[studies[sent.visit_id]] = None
+    return {destination: list(uids) for destination, uids in held.items()}
+
+
+def erase(acting: Acting, naming: Naming, reason: str, *, dry_run: bool = False) -> Erased:
+    """Remove a patient's files, names, results and free text. Nothing is sent, and it cannot be undone."""
+    store, reason = acting.store, free_text(reason)
+    with store.write(dry_run=dry_run) as db:
+        patient = read_patient(db, resolve(db, naming)[0].patient)
+        _check_reason(reason, patient)
+        visit_ids = [one.visit.id for one in patient.visits]
+        paths = {path for visit_id in visit_ids for path in forgetting.files_of(db, visit_id)}
+        erased = Erased(patient, len(paths), _remains(db, patient))
+        if dry_run:
+            return erased
+        others = {case.visit_id for one in patient.visits for case in one.visit.relatives} - set(visit_ids)
+        doubted = (one for other in facts.standings(db, others).values() for one in other.photographs)
+        forgetting.orphan(db, [one.case.id for one in doubted if one.twin and one.twin.patient == patient.id])
+        for visit_id in visit_ids:
+            forgetting.forget(db, visit_id, patient.id, forgetting.ERASURE)
+        forgetting.remember_erased(db, patient.identities)
+        history.audit(db, acting.actor, "patient erased", reason, patient.case_ids)
+        changed(db, acting.settings, others, acting.actor)
+        # Before the commit: after a crash here the patient can be erased again, whereas no row would name
+        # these.
+        for path in paths:
+            store.files.remove(path)
+    try:
+        store.scrub()
+    except StoreError as error:
+        return Erased(patient, erased.files, erased.remains, str(error))
+    return erased
+
+
+def _expire(db: Db, store: Store, visit_id: int, seconds: float) -> int:
+    """Copies of a photograph lean on each other's signatures and doubts, so their visits go together."""
+    standing = facts.standing_of(db, visit_id)
+    visit = standing.visit
+    related = facts.standings(db, {case.visit_id for case in visit.relatives}).values()
+    group = [visit_id, *(one.visit.id for one in related if one.visit.patient == visit.patient)]
+    if visit.forgotten or any(p.place is Place.HELD for one in related for p in one.photographs):
+        return 0
+    if any(forgetting.is_needed(db, member, seconds) for member in group):
+        return 0
+    paths = {path for member in group for path in forgetting.files_of(db, member)}
+    for member in group:
+        forgetting.forget(db, member, visit.patient, forgetting.RETENTION)
+    for path in paths:
+        store.files.remove(path)
+    return len(group)
+
+
+def apply_retention(store: Store, settings: Settings) -> None:
+    """Remove the files, names and free text of settled visits that are older than the site's period."""
+    if not settings.retention_days:
+        return
+    seconds, after = settings.retention_days * DAY, 0
+    while True:
+        with store.read() as db:
+            old = forgetting.old_visits(db, seconds, after)
+            settled = [visit_id for visit_id in old if not forgetting.is_needed(db, visit_id, seconds)]
+        if not old:
+            return
+        after, removed = old[-1], 0
+        for visit_id in settled:
+            with store.write() as db:
+                removed += _expire(db, store, visit_id, seconds)
+        if removed:
+            log.info("retention", visits=removed)

@@ -1,0 +1,137 @@
+"""What a reviewer does: look at an eye, claim it, and sign."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from retigon_node.chart.standing import EyeStanding, Photograph, Place, Reason, Standing
+from retigon_node.errors import RefusedError
+from retigon_node.findings import Outcome
+from retigon_node.records import Decision
+from retigon_node.services.acting import Acting, changeable, free_text
+from retigon_node.services.reconcile import changed
+from retigon_node.store import facts, history, results, reviews
+from retigon_node.store.database import Db
+from retigon_node.store.reviews import Item
+
+SIGNABLE = (Outcome.GLAUCOMA_SUSPECTED, Outcome.NO_GLAUCOMA, Outcome.UNGRADABLE)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a signer was shown. If the eye has changed since, nothing is signed."""
+
+    cases: Collection[int]
+    signature: int
+    """The latest on any of them, or 0."""
+
+
+@dataclass(frozen=True)
+class EyeReview:
+    standing: Standing
+    photograph: Photograph
+    """The one that was asked for, which may not be in the chart."""
+    eye: EyeStanding
+    item: Item | None
+
+    @property
+    def seen(self) -> Seen:
+        signatures = [one.signature.id for one in self.eye.photographs if one.signature]
+        return Seen({one.case.id for one in self.eye.photographs}, max(signatures, default=0))
+
+
+def eye_review(db: Db, case_id: int) -> EyeReview:
+    standing, photograph = facts.standing_of_case(db, case_id)
+    case = photograph.case
+    return EyeReview(
+        standing, photograph, standing.eye_of(case), reviews.eye_item(db, case.visit_id, case.eye_key)
+    )
+
+
+def look(acting: Acting, case_id: int) -> EyeReview:
+    """Without claiming the eye."""
+    with acting.store.write() as db:
+        review = eye_review(db, case_id)
+        history.audit(db, acting.actor, "viewed", case_ids=[case_id])
+    return review
+
+
+def worklist(
+    acting: Acting, *, limit: int, offset: int = 0, text: str = "", reason: str = "", eye: str = ""
+) -> list[Item]:
+    with acting.store.read() as db:
+        found = reviews.worklist(db, text=text, reason=reason, eye=eye, limit=limit, offset=offset)
+    acting.audit("listed the worklist")
+    return found
+
+
+def take(db: Db, acting: Acting, item: Item, step: dict[str, Any] | None = None) -> None:
+    """Take or renew the claim on an item that nobody else holds."""
+    reviews.set_claim(db, item.id, acting.actor, acting.settings.review.claim_minutes * 60, step)
+    if not item.claimant:
+        history.record(db, [item.case_id], acting.actor, "review claimed")
+
+
+def _item(db: Db, case_id: int) -> Item | None:
+    case = facts.get_case(db, case_id)
+    return reviews.eye_item(db, case.visit_id, case.eye_key)
+
+
+def claim(acting: Acting, case_id: int) -> str | None:
+    """Take or renew the claim on the case's eye. Returns who else holds it, if someone does."""
+    with acting.store.write() as db:
+        if (item := _item(db, case_id)) and item.claimant in (None, acting.actor):
+            take(db, acting, item)
+            return None
+        return item.claimant if item else None
+
+
+def give_up(acting: Acting, case_id: int) -> Item | None:
+    """Returns the eye's item, if it has one."""
+    with acting.store.write() as db:
+        if (item := _item(db, case_id)) and item.claimant == acting.actor:
+            reviews.set_claim(db, item.id, None, 0)
+            history.record(db, [item.case_id], acting.actor, "review given up")
+        return item
+
+
+def _check(review: EyeReview, seen: Seen, actor: str) -> None:
+    if review.photograph.place is Place.HELD:
+        raise RefusedError(f"This case is held: {review.photograph.hold}. Settle that first.")
+    if review.photograph.place is not Place.CHART:
+        raise RefusedError("This case has no result in the chart, so there is nothing to sign.")
+    if review.seen.signature != seen.signature:
+        raise RefusedError("Someone has signed this eye since you opened it. Nothing was changed.")
+    if review.item and review.item.claimant not in (None, actor):
+        raise RefusedError(f"{review.item.claimant} is reviewing this eye. Nothing was changed.")
+    if set(seen.cases) != review.seen.cases:
+        raise RefusedError("This eye's photographs have changed since you opened it. Look again, then sign.")
+
+
+def sign(acting: Acting, case_id: int, seen: Seen, decision: Decision) -> EyeReview:
+    """One signature for the eye's photographs in the chart; a held one stays held.
+
+    Returns the eye as it was.
+    """
+    if decision.verdict not in SIGNABLE:
+        raise RefusedError("Choose glaucoma suspected, no glaucoma or ungradable.")
+    decision = replace(
+        decision, comment=free_text(decision.comment), other_finding=free_text(decision.other_finding)
+    )
+    with acting.store.write() as db:
+        changeable(db, case_id)
+        review = eye_review(db, case_id)
+        _check(review, seen, acting.actor)
+        photographs, visit_id = review.eye.photographs, review.standing.visit.id
+        earlier = next((one.signature.selection for one in photographs if one.signature), None)
+        why = earlier or (
+            "random" if review.photograph.case.audit else "model" if review.item else "reviewer"
+        )
+        if review.item and review.item.reason is not Reason.HOLD:
+            reviews.close_item(db, review.item.id, "signed")
+        # The copies that these replace are signed too, so that the decision stays with them after a split.
+        covered = [case.id for one in photographs for case in (one.case, *one.replaces)]
+        results.add_decision(db, visit_id, covered, replace(decision, selection=why), acting.actor)
+        history.audit(db, acting.actor, "signed", decision.verdict or "", covered)
+        changed(db, acting.settings, [visit_id], acting.actor)
+    return review

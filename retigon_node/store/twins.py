@@ -1,0 +1,80 @@
+"""Finds and links the cases that repeat a picture or a UID. What follows from a link is in `chart.copies`."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, Connection, bindparam, false, func, select, update
+
+from retigon_node.store.sql import NOW
+from retigon_node.store.tables.chart import cases, instances
+
+MAX_LINKS = 32
+"""The earliest are enough: each later copy is already linked to them."""
+MAX_CANDIDATES = 2000
+
+
+def _earlier(same: str) -> ColumnElement[bool]:
+    """The cases of the first instances with this column's value."""
+    first = select(instances.c.id).where(
+        instances.c[same] == bindparam(same), instances.c.id != bindparam("new")
+    )
+    return cases.c.instance_id.in_(first.order_by(instances.c.id).limit(MAX_LINKS).scalar_subquery())
+
+
+_SAME_BYTES = (
+    select(cases.c.id, cases.c.frame, (instances.c.pixels_sha256 == bindparam("pixels_sha256")).label("same"))
+    .join(instances)
+    .where(_earlier("pixels_sha256"))
+    .union(select(cases.c.id, cases.c.frame, false()).where(_earlier("sop_instance_uid")))
+)
+_CELLS = select(cases.c.id, cases.c.cells).where(cases.c.cells.is_not(None)).limit(MAX_CANDIDATES)
+_IN_BUCKETS = _CELLS.where(
+    cases.c.bucket.in_(bindparam("buckets", expanding=True)), cases.c.bucket.is_not(None)
+)
+
+
+def _unite(db: Connection, group: str, newcomer: int, others: Sequence[int]) -> bool:
+    """Give these cases, and all that share a group with any of them, one group. False if they had one."""
+    members = cases.c.id.in_([newcomer, *others])
+    groups = set(db.scalars(select(func.coalesce(cases.c[group], cases.c.id)).where(members)))
+    if len(groups) == 1:
+        return False
+    families = db.scalars(select(cases.c.family_id).where(members, cases.c.family_id.is_not(None))).all()
+    if joining := groups - {min(groups)}:
+        in_them = (
+            cases.c.family_id.in_(families) & cases.c.family_id.is_not(None) & cases.c[group].in_(joining)
+        )
+        db.execute(update(cases).where(in_them).values({group: min(groups)}))
+    db.execute(update(cases).where(members).values({group: min(groups)}))
+    return True
+
+
+def link(db: Connection, newcomer: int, *, same_picture: Sequence[int], same_uid: Sequence[int] = ()) -> None:
+    if same_picture:
+        _unite(db, "picture_id", newcomer, same_picture)
+    # Cases that were already related keep their order: the one graded first need not be the one that came
+    # first.
+    if (same_picture or same_uid) and _unite(db, "family_id", newcomer, [*same_picture, *same_uid]):
+        db.execute(update(cases).where(cases.c.id == newcomer).values(recognised_at=NOW))
+
+
+def link_arrival(db: Connection, instance_id: int, case_ids: Sequence[int], pixels: str, uid: str) -> None:
+    """What the bytes alone show. A recompressed copy is found once a worker has decoded it."""
+    found = db.execute(
+        _SAME_BYTES, {"new": instance_id, "pixels_sha256": pixels, "sop_instance_uid": uid}
+    ).all()
+    for frame, case_id in enumerate(case_ids) if found else ():
+        same_picture = [row.id for row in found if row.same and row.frame == frame]
+        same_uid = [row.id for row in found if not row.same and row.frame in (0, frame)]
+        link(db, case_id, same_picture=same_picture, same_uid=same_uid)
+
+
+def candidates(db: Connection, buckets: Sequence[int], family: int | None) -> dict[int, bytes]:
+    """The cells of the graded cases in these buckets, and in this family."""
+    rows = list(db.execute(_IN_BUCKETS, {"buckets": list(buckets)})) if buckets else []
+    if family:
+        rows += db.execute(_CELLS.where(cases.c.family_id == family))
+    return {row.id: row.cells for row in rows}
+
+
+def in_visit(db: Connection, case_ids: Sequence[int], visit_id: int) -> set[int]:
+    return set(db.scalars(select(cases.c.id).where(cases.c.visit_id == visit_id))).intersection(case_ids)

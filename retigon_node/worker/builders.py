@@ -1,0 +1,45 @@
+"""The builder of each format in `chart.formats`. Each imports what only it needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from retigon_node.chart.contents import PhotographContent, VisitContent
+from retigon_node.records import envelope_of
+from retigon_node.reports.document import Document, Site
+from retigon_node.reports.picture import result_picture
+from retigon_node.reports.rejection import rejection_note
+from retigon_node.reports.structured import structured_report
+from retigon_node.settings import Settings
+
+
+@dataclass(frozen=True)
+class Built:
+    uid: str
+    envelope: Mapping[str, str]
+    data: bytes
+    suffix: str
+
+
+def _dicom(document: Document) -> Built:
+    envelope = envelope_of(document.reference, document.transfer_syntax)
+    return Built(document.reference.sop_instance_uid, envelope, document.data, "dcm")
+
+
+def report(content: PhotographContent, site: Site, _: Settings) -> Built:
+    kind, result, header = content.kind, content.result, content.header
+    return _dicom(structured_report(kind, result, header, content.frame, site, content.predecessors))
+
+
+def picture(content: PhotographContent, site: Site, _: Settings) -> Built:
+    photo = content.photo() if content.result.outcome else None
+    return _dicom(result_picture(content.result, content.header, content.frame, photo, site))
+
+
+def rejection(content: PhotographContent, site: Site, _: Settings) -> Built:
+    return _dicom(rejection_note(content.header, content.predecessors, site))
+
+
+def summary(content: VisitContent, site: Site, settings: Settings) -> Built:
+    from retigon_node.reports.summary import visit_summary
+
+    return _dicom(visit_summary(content, site, settings.advice))
