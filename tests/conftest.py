@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 from pydicom import config
 
-from retigon_node.model.bundle import FILES, load_bundle, write_manifest
+from retigon_node.model.bundle import load_bundle, write_manifest
 from retigon_node.model.pipeline import Model
 from retigon_node.model.runtime import Runtime
 from tests.rig.node import Node
@@ -49,7 +49,7 @@ def cameras(tmp_path_factory):
         "UNSURE": {"unfamiliarity": 0.001},
     }.items():
         folder = tmp_path_factory.mktemp(station)
-        for file in FILES:
+        for file in shipped.manifest.files:
             (folder / file).symlink_to(shipped.folder / file)
         thresholds = shipped.manifest.thresholds.model_copy(update=change)
         write_manifest(

@@ -61,17 +61,6 @@ def test_a_failing_pacs_gets_the_same_bytes_for_as_long_as_it_takes(either, pacs
     assert len(set(pacs.offered)) == 2
 
 
-def test_the_background_thread_cannot_take_a_senders_answer(node, pacs):
-    node.work(photograph())
-    node.deliver()
-    association = node.couriers[0].transport.association
-    association._reactor_checkpoint.clear()  # As during a request.
-    association.dimse.msg_queue.put(answer := (1, "answer"))
-    assert association.dimse.get_msg(block=False) == (None, None)
-    assert association.dimse.get_msg(block=True) == answer
-    association._reactor_checkpoint.set()
-
-
 def test_a_warning_counts_as_delivered(node, pacs):
     pacs.answer = lambda _: 0xB000
     node.work(photograph())

@@ -28,7 +28,7 @@ class Doubt:
     twin: Case | None = None
 
 
-def _opposite(one: Eye | None, other: Eye | None) -> bool:
+def _opposite(one: Eye | None, other: Eye) -> bool:
     return {one, other} == {Eye.RIGHT, Eye.LEFT}
 
 

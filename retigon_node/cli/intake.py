@@ -52,7 +52,10 @@ def import_(
                 data = read_file(path)
                 if not named and not is_dicom(data):
                     raise UnsupportedClassError
-                counts["queued" if accept(store, settings, data, origin).is_new else "already_known"] += 1
+                receipt = accept(store, settings, data, origin)
+                counts[
+                    "queued" if receipt.is_new else "left_out" if receipt.is_dropped else "already_known"
+                ] += 1
             except UnsupportedClassError:
                 counts["not_photographs"] += 1
             except UnreadableError as error:
@@ -82,7 +85,13 @@ def backfill(
         ),
     ] = None,
     live: Annotated[
-        bool, typer.Option("--live", help="Send the results; by default they are held in silence.")
+        bool, typer.Option("--live", help="Send the results; by default they are kept in silence.")
+    ] = False,
+    skip_reported: Annotated[
+        bool,
+        typer.Option(
+            "--skip-reported", help="Leave out studies in which the PACS has a report of this node."
+        ),
     ] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -106,7 +115,10 @@ def backfill(
         if len(candidates) != 1:
             raise ConfigError("Name one C-STORE destination of the configuration with --from.")
         moving = (target[1], int(target[2])) if target else None
-        with closing(Backfill(store, settings, candidates[0], silent=not live, move_to=moving)) as job:
+        job = Backfill(
+            store, settings, candidates[0], silent=not live, move_to=moving, skip_reported=skip_reported
+        )
+        with closing(job):
             if moving and not dry_run:
                 job.listen()
             task = bar.add_task("Series", total=0)
@@ -130,4 +142,6 @@ def backfill(
                                 stderr=True,
                             )
                     bar.advance(task)
+        if skip_reported:
+            counts["studies_skipped"] = job.studies_skipped
     _finish(counts, as_json=as_json)

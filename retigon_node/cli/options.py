@@ -17,7 +17,6 @@ from retigon_node.errors import ConfigError
 from retigon_node.text import one_line
 
 if TYPE_CHECKING:
-    from retigon_node.model.runtime import Runtime
     from retigon_node.services.acting import Acting
     from retigon_node.settings import Settings
     from retigon_node.store.database import Store
@@ -101,13 +100,6 @@ def actor() -> str:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):  # A container can run as a user with no name.
         return "cli"
-
-
-def runtime_for(device: Device, float32: bool = False) -> "Runtime":
-    from retigon_node.model.device import choose_device
-    from retigon_node.model.runtime import Runtime
-
-    return Runtime(device=choose_device(device.value), float32=float32)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ def transport_for(settings: Settings, destination: Destination) -> Transport:
         case DimseDestination():
             from retigon_node.delivery.dimse import CStore
 
-            return CStore(settings.listener.ae_title, destination, settings.data_dir)
+            return CStore(settings.listener.ae_title, destination)
         case StowDestination():
             from retigon_node.delivery.stow import Stow
 

@@ -34,7 +34,10 @@ PASSING = (StoreError, OSError, MemoryError, DeviceError)
 class Worker:
     def __init__(self, store: Store, settings: Settings, name: str, runtime: Runtime) -> None:
         self.store, self.settings, self.name, self.runtime = store, settings, name, runtime
-        self.models = {folder: Model(load_bundle(folder), runtime) for folder in settings.bundles}
+        self.models = {
+            folder: Model(load_bundle(folder), runtime, settings.model.operating_point)
+            for folder in settings.bundles
+        }
         with store.read() as db:
             site = Site(health.identity(db).device_uid, settings.institution)
         self.pixels = Pixels(store.files)
