@@ -5,11 +5,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score, roc_curve
 from typer.testing import CliRunner
 
 from retigon_node.cli.app import app
 from retigon_node.evaluation.intervals import rate, weighted_auroc
+from retigon_node.evaluation.metrics import roc
+from retigon_node.evaluation.thresholds import platt_scaling
 
 
 def evaluate(folder, lines, *options):
@@ -29,6 +32,17 @@ def test_the_bootstraps_auroc_is_scikit_learns(cases):
     assert weighted_auroc(ranks, labels, weights) == pytest.approx(
         roc_auc_score(labels, ranks, sample_weight=weights)
     )
+
+
+@given(st.integers(0, 2**32), st.floats(-1, 12), st.integers(60, 600))
+def test_the_curve_and_the_scaling_are_scikit_learns(seed, gap, count):
+    labels = np.arange(count) < 30
+    logits = np.random.default_rng(seed).normal(gap * labels - 1).round(1)
+    false_alarms, found, cuts = (part[1:] for part in roc_curve(labels, logits, drop_intermediate=False))
+    np.testing.assert_allclose(roc(labels, logits), [cuts, found, 1 - false_alarms], atol=1e-12)
+    fit = LogisticRegression(C=10, tol=1e-9).fit(logits[:, None], labels)
+    expected = (fit.intercept_.item(), fit.coef_.item())
+    assert platt_scaling(labels, logits) == pytest.approx(expected, rel=0.02, abs=0.02)
 
 
 def test_figures_worked_out_by_hand(tmp_path):

@@ -217,7 +217,7 @@ def test_all_but_training_imports_without_torch_or_the_developers_packages():
 import importlib, pkgutil, sys, retigon_node
 class Light:
     def find_spec(name, *_):
-        if name in "torch timm segmentation_models_pytorch highdicom dicomweb_client psutil yaml".split():
+        if name in "torch timm segmentation_models_pytorch sklearn highdicom dicomweb_client psutil".split():
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Light)
 for module in pkgutil.walk_packages(retigon_node.__path__, "retigon_node."):

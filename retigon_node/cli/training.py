@@ -2,6 +2,7 @@
 
 import json
 from enum import StrEnum
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,7 +45,7 @@ def train(
     from retigon_node.model.device import has_torch, install_command
     from retigon_node.training.recipe import load_recipe
 
-    if not has_torch():
+    if not (has_torch() and find_spec("sklearn")):
         raise ConfigError(f"Training needs the train extra. Run: {install_command('train')}")
     plan, rows, left_out = load_recipe(recipe), read_photos(table), [name.lower() for name in leave_out or ()]
     check_sources(rows, left_out)

@@ -37,16 +37,24 @@ def rate(name: str, cases: pd.DataFrame, happened: Any) -> Figures:
 
 
 def weighted_auroc(ranks: NDArray[np.intp], labels: NDArray[np.bool_], weights: NDArray[np.intp]) -> float:
-    """scikit-learn's figure, from scores ranked once rather than in each of thousands of resamples."""
+    """From scores that are ranked once, rather than in each of thousands of resamples. Ties count half."""
     positive, negative = (np.bincount(ranks, weights * side) for side in (labels, ~labels))
     pairs = positive.sum() * negative.sum()
     return float((positive * (np.cumsum(negative) - negative / 2)).sum() / pairs) if pairs else float("nan")
 
 
+def _ranked(scored: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    return np.unique(scored.probability, return_inverse=True)[1], scored.label.to_numpy(bool)
+
+
+def auroc(scored: pd.DataFrame) -> float:
+    return weighted_auroc(*_ranked(scored), np.ones(len(scored), np.intp))
+
+
 def auroc_interval(scored: pd.DataFrame) -> list[float] | None:
     """By resampling patients. None where every resample agrees, which says nothing of other patients."""
     patients, names = pd.factorize(scored.patient)
-    ranks, labels = np.unique(scored.probability, return_inverse=True)[1], scored.label.to_numpy(bool)
+    ranks, labels = _ranked(scored)
     rng, count = np.random.default_rng(0), len(names)
     draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
     low, high = np.nanpercentile(

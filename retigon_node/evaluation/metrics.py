@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import brier_score_loss, roc_auc_score
+from numpy.typing import NDArray
 
-from retigon_node.evaluation.intervals import Figures, auroc_interval, rate
+from retigon_node.evaluation.intervals import Figures, auroc, auroc_interval, rate
 from retigon_node.findings import Outcome
 
 BINS = 10
@@ -21,6 +21,13 @@ def ended_as(frame: pd.DataFrame, outcome: Outcome) -> Any:
 
 def is_flagged(frame: pd.DataFrame) -> Any:
     return ended_as(frame, Outcome.UNCERTAIN)
+
+
+def roc(labels: NDArray[np.bool_], scores: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
+    """Each score, from the highest down; and the sensitivity and specificity with the threshold there."""
+    cuts = np.unique(scores)[::-1]
+    ill, well = np.sort(scores[labels]), np.sort(scores[~labels])
+    return cuts, (len(ill) - np.searchsorted(ill, cuts)) / len(ill), np.searchsorted(well, cuts) / len(well)
 
 
 def calibration_bins(scored: pd.DataFrame) -> pd.DataFrame:
@@ -43,13 +50,11 @@ def _accuracy(scored: pd.DataFrame) -> Figures:
     return {
         "cases": len(scored),
         "glaucoma": int(scored.label.sum()),
-        "auroc": float(roc_auc_score(scored.label, scored.probability)) if both else None,
+        "auroc": auroc(scored) if both else None,
         "auroc_interval": auroc_interval(scored) if both else None,
         **_rates(scored, scored.positive),
         "calibration_error": float(np.average(gap, weights=bins.cases)) if len(scored) else None,
-        "brier": float(brier_score_loss(scored.label, scored.probability, pos_label=True))
-        if len(scored)
-        else None,
+        "brier": float(np.square(scored.probability - scored.label).mean()) if len(scored) else None,
     }
 
 

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
-from sklearn.metrics import roc_curve
 
 from retigon_node.evaluation.evaluate import wrong_verdicts
 from retigon_node.evaluation.intervals import Figures
-from retigon_node.evaluation.metrics import calibration_bins, is_flagged
+from retigon_node.evaluation.metrics import calibration_bins, is_flagged, roc
 from retigon_node.evaluation.predictions import Prediction, as_frame
 from retigon_node.grading import read_photo
 from retigon_node.reports import panels
@@ -25,10 +24,11 @@ TILE = 200
 def _plots(predictions: Sequence[Prediction]) -> str:
     scored = as_frame(predictions).dropna(subset="probability")
     figure = Figure((12, 3.8), layout="constrained")
-    roc, reliability, spread = figure.subplots(1, 3)
+    curve, reliability, spread = figure.subplots(1, 3)
     for name, part in (("every case", scored), ("without flagged", scored[~is_flagged(scored)])):
         if part.label.nunique() == 2:
-            roc.plot(*roc_curve(part.label, part.probability)[:2], label=name)
+            _, sensitivity, specificity = roc(part.label.to_numpy(), part.probability.to_numpy())
+            curve.plot([0, *1 - specificity], [0, *sensitivity], label=name)
         bins = calibration_bins(part)
         reliability.plot(bins.predicted, bins.observed, "o-", label=name)
     for label, name in ((False, "no glaucoma"), (True, "glaucoma")):
@@ -40,11 +40,11 @@ def _plots(predictions: Sequence[Prediction]) -> str:
             linewidth=1.5,
             label=name,
         )
-    roc.set(title="ROC", xlabel="1 − specificity", ylabel="Sensitivity")
+    curve.set(title="ROC", xlabel="1 − specificity", ylabel="Sensitivity")
     reliability.set(title="Calibration", xlabel="Probability", ylabel="Share with glaucoma")
     spread.set(title="Scores", xlabel="Probability", ylabel="Photographs")
-    for axes in (roc, reliability):
-        axes.plot((0, 1), (0, 1), ":", color="grey", label="chance" if axes is roc else "ideal")
+    for axes in (curve, reliability):
+        axes.plot((0, 1), (0, 1), ":", color="grey", label="chance" if axes is curve else "ideal")
     for axes in figure.axes:
         axes.legend(frameon=False)
     encoded = io.BytesIO()

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from rich.progress import Progress
-from sklearn.covariance import LedoitWolf
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_curve
+from statsmodels.genmod.families import Binomial
+from statsmodels.genmod.generalized_linear_model import GLM
 
 from retigon_node.errors import RetigonError, TableError
+from retigon_node.evaluation.metrics import roc
 from retigon_node.evaluation.photos import Row
 from retigon_node.grading import read_photo
 from retigon_node.images import Floats
@@ -26,6 +26,8 @@ MIN_MARGIN_ENTROPY = 0.97
 """However few validation cases lie near the threshold, odds within 1.5 times of it are never a verdict."""
 MAX_REVIEW_SHARE = 0.5
 MAX_CUTS = 400
+SLOPE_PENALTY = 0.1
+"""Keeps the temperature finite where the two classes do not overlap."""
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,16 @@ def score_rows(
 
 
 def fit_familiarity(features: Floats) -> Familiarity:
+    """For training: it needs the `train` extra."""
+    from sklearn.covariance import LedoitWolf
+
     spread = LedoitWolf().fit(features.astype(np.float64))
     whitening = np.linalg.cholesky(spread.precision_)
     return Familiarity(spread.location_.astype(np.float32), np.ascontiguousarray(whitening, np.float32))
 
 
 def operating_point(labels: NDArray[np.bool_], probabilities: NDArray[np.float64], aim: Aim) -> float:
-    false_positive, sensitivity, cuts = (
-        part[1:] for part in roc_curve(labels, probabilities, drop_intermediate=False)
-    )
-    specificity = 1 - false_positive
+    cuts, sensitivity, specificity = roc(labels, probabilities)
     if aim.sensitivity:
         index = int(np.argmax(sensitivity >= aim.sensitivity))
     elif aim.specificity:
@@ -117,20 +119,27 @@ def _decision_and_entropy(
     return decision, float(np.quantile(entropies, 1 - BORDERLINE_SHARE))
 
 
+def platt_scaling(labels: NDArray[np.bool_], logits: NDArray[np.float64]) -> tuple[float, float]:
+    """The intercept and slope of a logistic regression of the labels on the logits."""
+    regression = GLM(labels.astype(float), np.column_stack([np.ones_like(logits), logits]), Binomial())
+    fit = regression.fit_regularized(alpha=np.array([0, SLOPE_PENALTY / len(labels)]), L1_wt=0)
+    return float(fit.params[0]), float(fit.params[1])
+
+
 def fit_thresholds(scored: Sequence[tuple[Row, Score]], familiarity: Familiarity, aim: Aim) -> Thresholds:
     labels = np.array([row.label for row, _ in scored], bool)
-    logits = np.array([[score.logit] for _, score in scored])
-    scaling = LogisticRegression(C=10).fit(logits, labels)
-    if scaling.coef_.item() <= 0:
+    logits = np.array([score.logit for _, score in scored])
+    bias, slope = platt_scaling(labels, logits)
+    if slope <= 0:
         raise TableError(
             "The model ranks these photographs no better than chance. Check that 1 means glaucoma."
         )
-    probabilities = scaling.predict_proba(logits)[:, 1]
+    probabilities = 1 / (1 + np.exp(-(slope * logits + bias)))
     decision, entropy = _decision_and_entropy(labels, probabilities, aim)
     distances = [familiarity.distance(score.features) for _, score in scored]
     return Thresholds(
-        temperature=round(1 / scaling.coef_.item(), 4),
-        bias=round(scaling.intercept_.item(), 4),
+        temperature=round(1 / slope, 4),
+        bias=round(bias, 4),
         decision=decision,
         entropy=round(min(entropy, MIN_MARGIN_ENTROPY), 4),
         unfamiliarity=round(float(np.quantile(distances, 1 - UNFAMILIAR_SHARE)), 3),
