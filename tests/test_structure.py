@@ -76,6 +76,14 @@ def test_a_truncated_sequence_is_refused_unless_it_is_a_vendors_own(cut):
     assert read_header(parse(with_element(SMALL, sequence(PRIVATE, items)))).patient_id == "DEMO-1"
 
 
+@pytest.mark.parametrize("length", range(60, 96, 6))
+def test_a_first_length_that_looks_like_half_a_vr_is_read_as_implicit(length):
+    dataset = uncompressed(retina(16), ImageType="A" * length)
+    del dataset.SpecificCharacterSet
+    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    assert read_header(parse(encoded(dataset))).patient_id == "DEMO-1"
+
+
 def test_a_name_that_no_result_could_hold_is_refused():
     dataset = uncompressed(retina(16), PatientName="A" * 70_000)
     dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian

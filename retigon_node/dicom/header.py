@@ -9,7 +9,7 @@ from pydicom.datadict import dictionary_description
 
 from retigon_node.dicom.characters import codecs_of, is_plain
 from retigon_node.dicom.exclusion import exclusion
-from retigon_node.dicom.values import MAX_TEXT, code_values, first_item, items, number, raw
+from retigon_node.dicom.values import MAX_TEXT, MAX_TEXT_BYTES, code_values, first_item, items, number, raw
 from retigon_node.dicom.values import text as text
 from retigon_node.errors import UnreadableError
 from retigon_node.findings import Eye, is_high_myopia
@@ -33,7 +33,6 @@ RESULT_CLASSES = (
     uid.KeyObjectSelectionDocumentStorage,
 )
 """What the node makes besides pictures. It takes them only to drop its own, when an archive forwards them."""
-MAX_COPIED_BYTES = 65_534
 
 EYE_REGIONS = {"5665001", "T-AA610", "81016008", "T-AA630", "81745001", "T-AA000"}
 SIDE_CODES = {"24028007": "R", "G-A100": "R", "7771000": "L", "G-A101": "L"}
@@ -136,9 +135,9 @@ def _copied(dataset: Dataset, read_as: str) -> dict[str, Any]:
     fields, written = {}, []
     for field, (holder, keyword) in places.items():
         value = raw(holder, keyword) or b""
-        if len(value) > MAX_COPIED_BYTES:
+        if len(value) > MAX_TEXT_BYTES:
             name = dictionary_description(keyword)
-            raise UnreadableError(f"its {name} is above the limit of {MAX_COPIED_BYTES:,} bytes")
+            raise UnreadableError(f"its {name} is above the limit of {MAX_TEXT_BYTES:,} bytes")
         fields[field] = text(holder, keyword, codecs_of(read_as) if read_as else None)
         if len(value) > MAX_TEXT or not is_plain(value):
             written.append((field, value.hex()))

@@ -274,6 +274,8 @@ def _after_transition(event: evt.Event) -> None:
     if change.next_state == "Sta1":
         provider.bell.close()
         provider.ringer.close()
+        if provider.arriving:  # Or its memory would wait for the garbage collector.
+            provider.arriving.file.close()
     provider.stirred.set()
 
 

@@ -14,6 +14,7 @@ from retigon_node.dicom.internals import configure
 from retigon_node.errors import PeerError
 from retigon_node.log import log
 from retigon_node.settings.destinations import Destination
+from retigon_node.text import one_line
 from retigon_node.tls import tls_context
 
 PDU_BYTES = 2**18
@@ -118,4 +119,5 @@ def unpadded(title: str) -> str:
 
 def caller_of(association: Association) -> str:
     request = association.requestor.primitive
-    return f"{unpadded(request.calling_ae_title) if request else '?'}@{association.requestor.address}"
+    title = one_line(unpadded(request.calling_ae_title)) if request else "?"
+    return f"{title}@{association.requestor.address}"

@@ -22,7 +22,7 @@ MAX_DEPTH = 32
 MAX_TERM_BYTES = 1024
 
 ITEM, ITEM_END, SEQUENCE_END, UNDEFINED = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD, 0xFFFFFFFF
-TRANSFER_SYNTAX, CHARACTER_SET = 0x00020010, 0x00080005
+TRANSFER_SYNTAX, CHARACTER_SET, PIXEL_DATA = 0x00020010, 0x00080005, 0x7FE00010
 LONG_VRS = {vr.encode() for vr in EXPLICIT_VR_LENGTH_32}
 SEQUENCES = {tag for tag, entry in DicomDictionary.items() if entry[0] == "SQ"}
 
@@ -78,16 +78,20 @@ class _Walk:
             raise EOFError
         if isinstance(self.stream, io.BytesIO):
             self.position = self.stream.seek(end)
+        elif self.position > end:
+            raise _DamagedError("an element runs past the end of its sequence")
         while self.position < end:
             self.read(min(end - self.position, 2**20))
 
-    def header(self, implicit: bool) -> tuple[int, bytes | None, int]:
-        """The next tag, VR and length."""
+    def header(self, implicit: bool | None) -> tuple[int, bytes | None, int]:
+        """The next tag, VR and length. If `implicit` is None, two capital letters are taken for a VR."""
         self.elements += 1
         if self.elements > self.max_elements:
             raise UnreadableError(f"it is above the limit of {self.max_elements:,} elements")
         data = self.read(8)
         group, number, vr, length = struct.unpack(self.order + "HH2sH", data)
+        if implicit is None:
+            implicit = not (vr.isalpha() and vr.isupper())
         if implicit or group == 0xFFFE or not b"AA" <= vr <= b"ZZ":
             vr, [length] = None, struct.unpack_from(self.order + "I", data, 4)
         elif vr in LONG_VRS:
@@ -99,7 +103,7 @@ class _Walk:
         syntax = b""
         while self.stream.read(2) == b"\2\0":
             self.stream.seek(self.position)
-            tag, _, length = self.header(implicit=False)
+            tag, _, length = self.header(implicit=None)
             if tag <= TRANSFER_SYNTAX and length > MAX_TERM_BYTES:
                 raise _DamagedError("its meta information is too long")
             value = self.read(length)
@@ -110,12 +114,10 @@ class _Walk:
     def data_set(self, end: int | None, implicit: bool | None, depth: int) -> None:
         """To `end` or its delimiter. If `implicit` is None the first element tells, whatever the syntax."""
         while end is None or self.position < end:
-            tag, vr, length = self.header(bool(implicit))
+            tag, vr, length = self.header(implicit)
             if tag == ITEM_END:
                 return
             if implicit is None and (tag >> 16 or depth):
-                if vr and not (vr.isalpha() and vr.isupper()):
-                    raise _DamagedError("an element has no VR")
                 implicit = vr is None
             if tag == CHARACTER_SET and length > MAX_TERM_BYTES:
                 raise _DamagedError("its character set is too long")
@@ -137,7 +139,8 @@ class _Walk:
         except (_DamagedError, EOFError) as error:
             # A vendor's own sequence is never read, so its faults need not cost the photograph.
             if not (tag >> 16) % 2 or end is None:
-                raise _DamagedError("a sequence is cut short or malformed") from error
+                what = "its pixel data" if tag == PIXEL_DATA else "a sequence"
+                raise _DamagedError(f"{what} is cut short or malformed") from error
             self.skip_to(end)
 
     def sequence(self, end: int | None, implicit: bool, depth: int) -> None:

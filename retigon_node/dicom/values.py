@@ -16,6 +16,8 @@ from retigon_node.dicom.build import definition
 from retigon_node.dicom.characters import decoded
 
 MAX_TEXT = 256
+MAX_TEXT_BYTES = 65_534
+"""What an element of a result can hold. No more than this is read."""
 MAX_NUMBER_BYTES = 64
 
 
@@ -44,7 +46,8 @@ def _whole_text(dataset: Dataset, keyword: str, codecs: Sequence[str] | None) ->
         return ""
     value = raw(dataset, keyword)
     if value is not None and _is_text(keyword):
-        return decoded(value, codecs or dataset.original_character_set, name=definition(keyword)[1] == "PN")
+        is_name = definition(keyword)[1] == "PN"
+        return decoded(value[:MAX_TEXT_BYTES], codecs or dataset.original_character_set, name=is_name)
     converted = None if value and len(value) > MAX_NUMBER_BYTES else _converted(dataset, keyword)
     values = converted if isinstance(converted, MultiValue) else [] if converted is None else [converted]
     return "\\".join(map(str, values)).replace("\0", "").rstrip(" ")
@@ -71,7 +74,8 @@ def number(dataset: Dataset, keyword: str) -> float | None:
 
 
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:
-    if definition(keyword)[0] not in dataset.keys():  # noqa: SIM118
+    element = dataset.get_item(definition(keyword)[0], keep_deferred=True)
+    if element is None or element.VR not in (None, "SQ", "UN"):
         return []
     value = _converted(dataset, keyword)
     return list(value) if isinstance(value, Items) else []
