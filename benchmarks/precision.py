@@ -1,6 +1,8 @@
-"""Holds reduced precision to float32 on the CPU, over a table's labelled photographs: TABLE [DEVICE]"""
+"""Holds reduced precision to float32 on the CPU, over labelled photographs: TABLE [DEVICE] [COUNT]"""
 
+import random
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,29 +12,32 @@ from retigon_node.evaluation.photos import read_photos
 from retigon_node.grading import grade_files
 from retigon_node.model.bundle import load_bundle
 from retigon_node.model.pipeline import Model
-from retigon_node.model.runtime import Runtime
+from retigon_node.model.runtime import open_runtime
 
 
-def findings(runtime, paths):
-    return [found[0] for found in grade_files(Model(load_bundle(), runtime), paths, runtime.batch)]
+def findings(paths, device, *, float32):
+    runtime = open_runtime(device, threads=1, float32=float32)
+    assert not runtime.concerns, runtime.concerns
+    model, started = Model(load_bundle(), runtime), time.process_time()
+    found = [frames[0] for frames in grade_files(model, paths, runtime.batch)]
+    each = (time.process_time() - started) / len(paths)
+    print(f"{'float32' if float32 else 'Reduced'} on {device}: {1000 * each:.0f} ms of CPU time a photograph")
+    return found
 
 
-def main(table, device="cpu"):
-    rows = [row for row in read_photos(Path(table)) if row.label is not None]
+def main(table, device="cpu", count=None):
+    rows = [row for row in read_photos(Path(table)) if row.label is not None and not row.external]
+    rows = random.Random(0).sample(rows, int(count)) if count else rows
     paths = [row.path for row in rows]
-    exact, fast = (
-        findings(Runtime(device="cpu", threads=1, float32=True), paths),
-        findings(Runtime(device=device, threads=1), paths),
-    )
+    exact, fast = findings(paths, "cpu", float32=True), findings(paths, device, float32=False)
     both = [(row.label, a.probability, b.probability) for row, a, b in zip(rows, exact, fast, strict=True)]
     labels, first, second = np.array([entry for entry in both if None not in entry]).T
-    gap, near = (
-        roc_auc_score(labels, second) - roc_auc_score(labels, first),
-        np.mean(abs(first - second) <= 0.03),
-    )
+    gap, moves = roc_auc_score(labels, second) - roc_auc_score(labels, first), abs(first - second)
+    near = np.mean(moves <= 0.03)
     changed = [(a.outcome, b.outcome) for a, b in zip(exact, fast, strict=True) if a.outcome is not b.outcome]
     opposite = sum(a.is_verdict and b.is_verdict for a, b in changed)
-    print(f"{len(rows)} photographs: AUROC moved by {gap:+.5f}; {near:.2%} of probabilities within 0.03")
+    print(f"{len(rows)} photographs, {len(labels)} scored: AUROC moved by {gap:+.5f}")
+    print(f"{near:.2%} of probabilities are within 0.03; the largest change is {moves.max():.3f}")
     print(f"{len(changed)} outcomes changed, {opposite} to the opposite verdict")
     return not (abs(gap) <= 0.003 and near >= 0.99 and not opposite)
 

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from typer.testing import CliRunner
 
 from retigon_node.cli.app import app
+from retigon_node.errors import TableError
 from retigon_node.evaluation.intervals import rate, weighted_auroc
 from retigon_node.evaluation.metrics import roc
 from retigon_node.evaluation.thresholds import platt_scaling
@@ -106,6 +107,11 @@ def test_known_effects_are_recovered(tmp_path):
     assert len(results["readers"]) == 3
     low, high = results["per"]["photograph"]["all"]["auroc_interval"]
     assert 0.87 < low < 0.9 < high < 0.93
+
+
+def test_a_verdict_without_its_score_is_not_taken_for_ungradable(tmp_path):
+    with pytest.raises(TableError, match=r"line 2: probability .* since the outcome is no_glaucoma"):
+        evaluate(tmp_path, ["label,probability,patient,outcome", "1,,a,no_glaucoma"])
 
 
 def rates(node):

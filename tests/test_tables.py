@@ -66,6 +66,11 @@ def test_look_alike_characters_do_not_split_a_patient_but_a_path_keeps_them(read
     assert (first.path.name, first.label, first.patient) == ("１.jpg", True, second.patient)
 
 
+def test_a_patients_number_is_the_same_with_a_decimal_point(read):
+    rows = read("path,label,patient\n1.jpg,1,12.0\n2.jpg,1,12\n3.jpg,1,12.10")
+    assert [row.patient for row in rows] == ["12", "12", "12.10"]
+
+
 def test_another_encoding_is_named(read):
     with pytest.raises(TableError, match="UTF-8"):
         read(CLEAN, "utf-16")

@@ -68,11 +68,13 @@ def print_calibration(summary: Figures, out: Path) -> None:
     keys = ("clear_below", "decision", "refer_from", "unfamiliarity")
     say("Thresholds", "bold")
     print_table(
-        ("", "Clear below", "Threshold", "Refer from", "Unfamiliar above"),
+        ("", "Clear below", "Threshold", "Refer from", "Unfamiliarity"),
         ((name, *map(row.get, keys)) for name, row in rows.items()),
     )
     say(f"\nBelow: photographs of the {summary['after']['patients']} patients that these were not fitted to.")
     _print_groups({"before": summary["before"], "after": summary["after"]})
+    old, new = (_rate(summary[when], "flagged") for when in ("before", "after"))
+    say(f"Share flagged for review: {old} before, {new} after.")
     if summary["recommended"]:
         say(f"Wrote bundle {summary['version']} to {out}. Use it with model.bundle, or a camera's bundle.")
         return

@@ -35,6 +35,8 @@ def recorded(row: Row, threshold: float | None) -> Prediction:
         raise line.error("probability", "between 0 and 1")
     outcome = line.choice("outcome", {**{o.value: o for o in Outcome}, "error": Outcome.UNGRADABLE})
     if probability is None:
+        if outcome and outcome.gravity > Outcome.UNGRADABLE.gravity:
+            raise line.error("probability", f"filled in, since the outcome is {outcome}")
         outcome = Outcome.UNGRADABLE
     elif threshold is None:
         raise TableError(f"{line.place} has no threshold. Add that column, or give --threshold.")

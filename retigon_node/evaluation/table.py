@@ -34,15 +34,16 @@ class Line:
         return f"{self.file}, line {self.row}"
 
     def text(self, column: str) -> str:
-        """With no-break spaces and full-width digits made plain."""
-        return unicodedata.normalize("NFKC", self.cells.get(column, ""))
+        """With no-break spaces and full-width digits made plain, and 12 for the 12.0 that pandas writes."""
+        plain = unicodedata.normalize("NFKC", self.cells.get(column, ""))
+        return re.sub(r"^(\d+)[.,]0+$", r"\1", plain)
 
     def error(self, column: str, expected: str) -> TableError:
         return TableError(f"{self.place}: {column} is {self.text(column)!r}; it must be {expected}.")
 
     def choice(self, column: str, meanings: Mapping[str, Meaning]) -> Meaning | None:
         """None for a missing value."""
-        word = re.sub(r"^(\d)[.,]0+$", r"\1", column_name(self.text(column)))
+        word = column_name(self.text(column))
         if word in meanings:
             return meanings[word]
         if self.text(column).lower() in MISSING:
