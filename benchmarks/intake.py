@@ -27,7 +27,7 @@ from retigon_node.dicom.header import read_header
 from retigon_node.dicom.parse import parse
 from retigon_node.findings import Disc, Finding, Outcome
 from retigon_node.intake.listener import Listener
-from retigon_node.records import Kind, Result
+from retigon_node.records import Kind, Result, envelope_of
 from retigon_node.reports.document import Site
 from retigon_node.reports.structured import structured_report
 from tests.rig.node import RETIGON
@@ -92,7 +92,8 @@ def steps(jpegs, count):
         files = camera_files(bench.place(), jpegs, count)
         with closing(Listener(node.store, node.settings, handler=lambda _: (0, ""))):
             show_cpu("take a photograph by C-STORE", lambda: storescu(node.port, "RETIGON", files), count)
-        parcel = SimpleNamespace(reference=made.reference, transfer_syntax=made.transfer_syntax, kind=Kind.SR)
+        envelope = envelope_of(made.reference, made.transfer_syntax)
+        parcel = SimpleNamespace(uid=made.reference.sop_instance_uid, envelope=envelope, kind=Kind.SR)
         with closing(CStore("RETIGON", node.settings.destinations[0])) as transport:
             transport.open([parcel])
             assert transport.send(parcel, made.data).fate is Fate.STORED

@@ -137,21 +137,3 @@ def count_pages(image: Image.Image) -> int:
         raise UnreadableError("the image's list of pages is damaged") from error
     check_frames(pages)
     return pages
-
-
-def signature(photo: Photo) -> bytes:
-    """The colour and the detail of each cell of a coarse grid, which survive transcoding."""
-    overview = photo.pixels
-    while min(overview.shape[:2]) >= 320:  # Not by `shrink`: dropping an odd row would shift the grid.
-        half = (overview.shape[1] // 2, overview.shape[0] // 2)
-        overview = cast(Pixels, cv2.resize(overview, half, interpolation=cv2.INTER_AREA))
-    overview = cast(Pixels, cv2.resize(overview, (96, 96), interpolation=cv2.INTER_AREA))
-    detail = cv2.convertScaleAbs(cv2.Laplacian(overview[..., 1], cv2.CV_16S), alpha=2)
-    return cv2.resize(np.dstack([overview, detail]), (12, 12), interpolation=cv2.INTER_AREA).tobytes()
-
-
-def same_picture(first: bytes, second: bytes) -> bool:
-    one, other = (np.frombuffer(cells, np.uint8).reshape(-1, 4).astype(int) for cells in (first, second))
-    difference = np.abs(one - other)
-    # Decoders round a reduced size differently, which shows most where there is detail.
-    return bool((difference <= 3 + one[:, 3:] * (0.06, 0.06, 0.06, 0.15)).all())

@@ -21,7 +21,7 @@ from retigon_node.delivery.transport import Fate
 from retigon_node.dicom.header import read_header
 from retigon_node.dicom.structure import without_meta
 from retigon_node.errors import PeerError
-from retigon_node.records import Kind
+from retigon_node.records import Kind, envelope_of
 from tests.rig.basics import LOOPBACK, free_port
 from tests.rig.links import slow_link
 from tests.rig.node import associate
@@ -69,10 +69,8 @@ def test_no_other_module_reaches_into_pynetdicom():
 
 
 def parcel(dataset, syntax=None):
-    syntax = syntax or dataset.file_meta.TransferSyntaxUID
-    return SimpleNamespace(
-        reference=read_header(dataset).reference, transfer_syntax=syntax, kind=Kind.ORIGINAL
-    )
+    envelope = envelope_of(read_header(dataset).reference, syntax or dataset.file_meta.TransferSyntaxUID)
+    return SimpleNamespace(uid=dataset.SOPInstanceUID, envelope=envelope, kind=Kind.ORIGINAL)
 
 
 def transport(port):

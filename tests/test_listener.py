@@ -119,6 +119,20 @@ def test_a_sender_is_known_by_its_host_too(new_node, host, status):
     assert node.send(photograph(), title="ANY") == [status]
 
 
+def test_the_entry_that_names_a_sender_gives_its_character_set(new_node):
+    senders = [
+        {"ae_title": "*", "host": LOOPBACK},
+        {"ae_title": "CAMERA", "host": LOOPBACK, "character_set": "GBK"},
+    ]
+    node = new_node(senders=senders).listen()
+    for title in ("CAMERA", "OTHER"):
+        source = photograph(
+            SpecificCharacterSet="ISO_IR 100", PatientName="王".encode("gbk").decode("latin_1")
+        )
+        assert node.send(source, title=title) == [0]
+    assert [node.case(number).case.header.patient_name for number in (1, 2)] == ["王", "Íõ"]
+
+
 def test_an_unsupported_class_is_refused_and_named(node):
     assert node.listen().send(photograph(SOPClassUID=uid.CTImageStorage)) == [None]
     assert "CT Image Storage" in wait_for(lambda: refusals(node))

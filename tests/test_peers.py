@@ -47,6 +47,32 @@ def test_a_running_node_loads_the_jpeg_lossless_decoder_when_it_needs_it(node, t
     assert uid.JPEGLosslessSV1.encode() in (node.settings.data_dir / path).read_bytes()
 
 
+def test_what_orthanc_forwards_back_is_acknowledged_and_dropped(new_node, orthanc):
+    senders = [{"ae_title": "PACS", "host": LOOPBACK}]
+    node = new_node(
+        destinations=[orthanc.destination(send=["sr", "image", "pdf", "rejection"])], senders=senders
+    )
+    orthanc.knows("RETIGON", node.listen().port)
+    node.work(photograph())
+    node.settle()
+    node.cli("cases", "withdraw", "1", "--reason", "Wrong patient")
+    node.settle()
+    assert {one.Modality for one in orthanc.objects()} == {"SR", "OT", "DOC", "KO"}
+    [patient] = orthanc.call("GET", "/patients").json()
+    change = {"Replace": {"PatientID": "OTHER"}, "Force": True}
+    moved = orthanc.call("POST", f"/patients/{patient}/modify", json=change).json()["ID"]
+    assert (
+        orthanc.call("POST", "/modalities/RETIGON/store", json=[patient, moved]).json()[
+            "FailedInstancesCount"
+        ]
+        == 0
+    )
+    assert (len(node.sql("SELECT id FROM cases")), node.sql("SELECT reason FROM refusals")) == (1, [])
+    theirs = orthanc.objects(Modality="SR")[0]
+    theirs.Manufacturer = theirs.ManufacturerModelName = "Another"
+    assert node.send(theirs, title="PACS") == [0xC000]
+
+
 def test_orthanc_commits_on_a_new_association(new_node, orthanc):
     node = new_node(destinations=[orthanc.destination(commitment=True, send=["sr", "original"])])
     orthanc.knows("RETIGON", node.port)
@@ -100,26 +126,6 @@ def test_intake_by_stow_rs_needs_the_token(new_node, orthanc):
     assert node.status()["cases"]["queued"] == 0
     forward(TOKEN)
     assert node.status()["cases"]["queued"] == 2
-
-
-def test_stow_rs_says_which_parts_were_not_stored(new_node):
-    node = new_node(senders=[{"ae_title": "PACS", "host": LOOPBACK, "token": TOKEN}]).start("web")
-    kind = 'multipart/related; type="application/dicom"; boundary=cut'
-
-    def post(*parts, end=b"--cut--\r\n", kind=kind):
-        body = b"".join(
-            b"--cut\r\nContent-Type: application/dicom\r\n\r\n" + part + b"\r\n" for part in parts
-        )
-        headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": kind}
-        return requests.post(
-            f"{node.url}/dicomweb/studies", body + end, headers=headers, timeout=30
-        ).status_code
-
-    assert post(encoded(photograph()), b"no DICOM") == 202
-    assert post(b"no DICOM") == 409
-    assert post(encoded(photograph())[:5000], end=b"") == 400
-    assert post(encoded(photograph()), kind="application/json") == 415
-    assert node.status()["cases"]["queued"] == 1
 
 
 def test_delivery_over_tls_checks_the_archives_certificate(new_node, tmp_path, stack):

@@ -14,7 +14,8 @@ from retigon_node.dicom.build import coded, item
 from retigon_node.errors import UnreadableError
 from retigon_node.findings import Outcome
 from retigon_node.grading import dicom_subjects, file_subjects, grade
-from retigon_node.images import open_image, same_picture, signature
+from retigon_node.images import open_image
+from retigon_node.likeness import cells_of, same_picture
 from tests.rig.basics import run, tool
 from tests.rig.photographs import (
     encoded,
@@ -108,7 +109,7 @@ def test_every_encoding_gives_the_same_result(model, name, tmp_path):
     expected, found = grade(model, subjects)
     assert found.outcome is expected.outcome is Outcome.NO_GLAUCOMA
     assert found.probability == pytest.approx(expected.probability, abs=0.05)
-    assert same_picture(*(signature(subject.photo) for subject in subjects))
+    assert same_picture(*(cells_of(subject.photo) for subject in subjects))
 
 
 WIDE = EYE.crop((0, 50, 900, 850))
@@ -207,7 +208,7 @@ def test_a_large_photograph_is_reduced_alike_in_every_encoding(model, side, opti
     expected, *others = grade(model, subjects)
     for subject, found in zip(subjects[1:], others, strict=True):
         assert subject.photo.scale == 4
-        assert same_picture(signature(subjects[0].photo), signature(subject.photo))
+        assert same_picture(cells_of(subjects[0].photo), cells_of(subject.photo))
         assert found.probability == pytest.approx(expected.probability, abs=0.05)
         assert (found.disc.x, found.disc.y) == pytest.approx((expected.disc.x, expected.disc.y), abs=8)
 

@@ -18,7 +18,6 @@ from pydicom import Dataset
 
 from retigon_node.delivery.stow import Stow
 from retigon_node.delivery.transport import Fate
-from retigon_node.dicom.header import read_header
 from retigon_node.dicom.receipt import JSON, XML, Entry, read_receipt, write_receipt
 from retigon_node.errors import PeerError, UnreadableError
 from retigon_node.intake.multipart import Parts
@@ -26,6 +25,7 @@ from retigon_node.web.app import create_app
 from tests.rig.basics import LOOPBACK, free_port, wait_for
 from tests.rig.links import slow_link
 from tests.rig.photographs import encoded, photograph, read, shot, uncompressed
+from tests.rig.raw import written
 
 TOKEN = "a token of sixteen or more"
 KIND = 'multipart/related; type="application/dicom"; boundary=Cut'
@@ -92,6 +92,12 @@ def test_media_types_are_in_any_letter_case_and_every_refusal_is_recorded(web):
     assert post(web, body[:5000]).status_code == 400
     assert post(web, multipart([])).status_code == 400
     assert len(web.sql("SELECT reason FROM refusals")) == 4
+
+
+def test_a_senders_character_set_is_used(web):
+    source = written(photograph(), PatientName=("PN", "Иванов".encode("cp1251")))
+    assert post(web, multipart([encoded(source)])).status_code == 200
+    assert web.case(1).case.header.patient_name == "Иванов"
 
 
 PARTS = st.lists(
@@ -166,7 +172,7 @@ def archive(stack):
 
 
 SOURCE = photograph()
-PARCEL = SimpleNamespace(reference=read_header(SOURCE).reference)
+PARCEL = SimpleNamespace(uid=SOURCE.SOPInstanceUID)
 
 
 def transport(port):

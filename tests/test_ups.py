@@ -1,5 +1,7 @@
 """The worklist as Unified Procedure Steps, over a socket."""
 
+from datetime import datetime, timedelta, timezone
+
 import pytest
 from pynetdicom import build_context
 from pynetdicom.sop_class import UnifiedProcedureStepPull as PULL
@@ -11,6 +13,7 @@ from retigon_node.errors import RefusedError
 from retigon_node.findings import Outcome
 from tests.rig.node import associate
 from tests.rig.photographs import photograph
+from tests.rig.raw import bytes_of
 
 MINE, THEIRS = "1.2.1", "1.2.2"
 
@@ -31,7 +34,7 @@ class Viewer:
         return self.association.send_n_action(request, 1, PUSH, self.uid, meta_uid=PULL)[0].Status
 
     def set(self, transaction=MINE, **changes):
-        request = item(TransactionUID=transaction, **changes)
+        request = item(SpecificCharacterSet="ISO_IR 192", TransactionUID=transaction, **changes)
         return self.association.send_n_set(request, PUSH, self.uid, meta_uid=PULL)[0].Status
 
     def perform(self, name="", report=""):
@@ -69,6 +72,60 @@ def test_queries_match_and_never_give_away_the_transaction(viewer):
     assert (status.Status, step.ProcedureStepState, step.PatientID) == (0, "IN PROGRESS", "DEMO-1")
     assert not found.TransactionUID
     assert "TransactionUID" not in step
+
+
+def test_each_key_that_sql_answers_matches_as_it_would_without(viewer):
+    [step] = viewer.find(
+        StudyInstanceUID="", ScheduledProcedureStepStartDateTime="", TimezoneOffsetFromUTC=""
+    )
+    opened = datetime.strptime(
+        step.ScheduledProcedureStepStartDateTime + step.TimezoneOffsetFromUTC, "%Y%m%d%H%M%S%z"
+    )
+
+    def at(minutes, hours=-5, form="%Y%m%d%H%M%S%z"):
+        return (
+            (opened + timedelta(minutes=minutes)).astimezone(timezone(timedelta(hours=hours))).strftime(form)
+        )
+
+    for keyword, (matching, others) in {
+        "SOPInstanceUID": ([viewer.uid, ["1.1", viewer.uid]], ["1.1"]),
+        "StudyInstanceUID": ([step.StudyInstanceUID], ["1.1"]),
+        "PatientID": (["DEMO-1", "DEMO-?", "*"], ["demo-1", "DEMO"]),
+        "PatientName": (["DEMO^PATIENT", "*^P*"], ["Demo"]),
+        "ScheduledProcedureStepPriority": (["HIGH", "H*"], ["LOW"]),
+        "ProcedureStepState": (["SCHEDULED"], ["IN PROGRESS", "COMPLETED"]),
+        "ScheduledProcedureStepStartDateTime": (
+            [
+                f"{at(-1)}-{at(1)}",
+                f"{at(-1)}-",
+                f"-{at(1, 9)}",
+                at(0),
+                at(0, form="%Y%m%d%z"),
+                "00010101-99991231",
+            ],
+            [f"{at(1)}-{at(9)}", f"{at(1)}-", f"-{at(-1)}", at(1), "2001"],
+        ),
+    }.items():
+        assert [len(viewer.find(**{keyword: value})) for value in matching] == [1] * len(matching), keyword
+        assert [viewer.find(**{keyword: value}) for value in others] == [[]] * len(others), keyword
+    minute = at(0, form="%Y%m%d%H%M")
+    assert viewer.find(ScheduledProcedureStepStartDateTime=minute, TimezoneOffsetFromUTC="-0500")
+    assert not viewer.find(ScheduledProcedureStepStartDateTime=minute, TimezoneOffsetFromUTC="-0400")
+    [(status, _)] = viewer.association.send_c_find(item(ScheduledProcedureStepStartDateTime="today"), PULL)
+    assert status.Status == 0xA900
+
+
+def test_a_step_repeats_its_sources_identity_beside_any_performer(node, stack):
+    source = photograph(StationName="UNSURE", SpecificCharacterSet="ISO_IR 100", PatientName="Müller")
+    node.listen().work(source)
+    stack.callback((viewer := Viewer(node)).association.release)
+    viewer.change("IN PROGRESS")
+    assert viewer.perform("Łucja") == 0
+    keys = {"SpecificCharacterSet": "ISO_IR 192", "UnifiedProcedureStepPerformedProcedureSequence": []}
+    [found] = viewer.find(PatientName="MÜL*", **keys)
+    assert (bytes_of(found, "PatientName"), found.SpecificCharacterSet) == (b"M\xfcller", "ISO_IR 100")
+    [performed] = found.UnifiedProcedureStepPerformedProcedureSequence
+    assert performed.ActualHumanPerformersSequence[0].HumanPerformerName == "Łucja"
 
 
 def test_the_standards_statuses(viewer):

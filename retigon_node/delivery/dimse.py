@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from pydicom.uid import UID, ImplicitVRLittleEndian
 from pynetdicom import Association, build_context
@@ -15,7 +14,7 @@ from retigon_node.dicom.network import NATIVE, associate, log_contexts
 from retigon_node.dicom.structure import without_meta
 from retigon_node.errors import PeerError
 from retigon_node.records import Kind
-from retigon_node.settings.destinations import Destination
+from retigon_node.settings.destinations import DimseDestination
 from retigon_node.store.deliveries import Parcel
 
 MAX_CONTEXTS = 128
@@ -26,16 +25,22 @@ def offers(sop_class: str, syntax: str) -> set[tuple[str, str]]:
     return {(sop_class, offered) for offered in (syntax, *NATIVE)}
 
 
+def _form(parcel: Parcel) -> tuple[str, str]:
+    """Its SOP class, and the transfer syntax in which it is stored."""
+    return parcel.envelope["sop_class_uid"], parcel.envelope["transfer_syntax"]
+
+
 def _can_be_offered(parcel: Parcel) -> bool:
     """One malformed UID would fail the negotiation for every object."""
-    uids = (parcel.reference.sop_class_uid, parcel.transfer_syntax)
-    return all(len(uid) <= 64 and re.fullmatch(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*))+", uid) for uid in uids)
+    return all(
+        len(uid) <= 64 and re.fullmatch(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*))+", uid) for uid in _form(parcel)
+    )
 
 
 class CStore:
     """The `Transport` to a destination that has an AE title."""
 
-    def __init__(self, title: str, destination: Destination, root: Path | None = None) -> None:
+    def __init__(self, title: str, destination: DimseDestination) -> None:
         self.title, self.destination = title, destination
         self.association: Association | None = None
         self.offered: set[tuple[str, str]] = set()
@@ -60,7 +65,7 @@ class CStore:
 
     def open(self, parcels: Sequence[Parcel]) -> None:
         offerable = filter(_can_be_offered, parcels)
-        needed = {pair for p in offerable for pair in offers(p.reference.sop_class_uid, p.transfer_syntax)}
+        needed = {pair for parcel in offerable for pair in offers(*_form(parcel))}
         if not needed or (self.association and self.association.is_established and needed <= self.offered):
             return
         self.close()
@@ -77,7 +82,7 @@ class CStore:
     def send(self, parcel: Parcel, data: bytes) -> Answer:
         if not _can_be_offered(parcel):
             return Answer(Fate.REFUSED, "its transfer syntax or SOP class is not a valid UID")
-        sop_class, stored = parcel.reference.sop_class_uid, parcel.transfer_syntax
+        sop_class, stored = _form(parcel)
         # A camera's pixels are never decoded here: they go on unchanged, or not at all.
         choices = (stored, *NATIVE) if parcel.kind is not Kind.ORIGINAL or stored in NATIVE else (stored,)
         if not (syntax := next((one for one in choices if (sop_class, one) in self.accepted), None)):
@@ -91,7 +96,7 @@ class CStore:
         if len(body) % 2:  # A deflated stream may be odd, and a fragment may not.
             body = memoryview(bytes(body) + b"\0")
         context_id = self.accepted[sop_class, syntax]
-        status = store(self.association, context_id, sop_class, parcel.reference.sop_instance_uid, body)
+        status = store(self.association, context_id, sop_class, parcel.uid, body)
         return Answer(Fate.UNKNOWN, "it aborted or did not answer") if status is None else answer_to(status)
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from retigon_node.dicom.receipt import JSON, XML, read_receipt
 from retigon_node.dicom.wire import socket_options
 from retigon_node.errors import PeerError
 from retigon_node.log import log
-from retigon_node.settings.destinations import Destination
+from retigon_node.settings.destinations import StowDestination
 from retigon_node.store.deliveries import Parcel
 
 MAX_RECEIPT_BYTES = 2**20
@@ -50,8 +50,7 @@ def _answer_to_failure(reason: int) -> Answer:
 class Stow:
     """The `Transport` to a destination that has a URL. It calls no other host: no proxy, and no redirect."""
 
-    def __init__(self, destination: Destination) -> None:
-        assert destination.url
+    def __init__(self, destination: StowDestination) -> None:
         self.url, self.session = destination.url.rstrip("/"), requests.Session()
         self.in_doubt = False
         """Whether the last failure may have been the archive's and not the object's."""
@@ -114,7 +113,7 @@ class Stow:
         for entry in read_receipt(receipt, media_type):
             if entry.failure is not None:
                 return _answer_to_failure(entry.failure)
-            if entry.sop_instance_uid == parcel.reference.sop_instance_uid and status < 300:
+            if entry.sop_instance_uid == parcel.uid and status < 300:
                 return Answer(Fate.STORED)
         return self._without_receipt(status, media_type)
 

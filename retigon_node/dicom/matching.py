@@ -50,6 +50,11 @@ def zone_of(dataset: Dataset) -> str:
     return text(dataset, "TimezoneOffsetFromUTC").strip()
 
 
+def text_matches(pattern: str, value: str) -> bool:
+    """With * and ? as the only wildcards."""
+    return fnmatchcase(value, pattern.replace("[", "[[]"))
+
+
 def _in_range(wanted: str, value: str) -> bool:
     first, dash, last = wanted.partition("-")
     last = last if dash else first
@@ -72,7 +77,7 @@ def _key_matches(key: DataElement, candidate: Dataset, zones: tuple[str, str]) -
         return _in_range(wanted[0], held)
     if key.VR == "PN":
         held, wanted = held.casefold(), [one.casefold() for one in wanted]
-    return any(fnmatchcase(held, one.replace("[", "[[]")) for one in wanted)
+    return any(text_matches(one, held) for one in wanted)
 
 
 def matches(query: Dataset, candidate: Dataset, zones: tuple[str, str] | None = None) -> bool:
@@ -85,6 +90,8 @@ def answer(query: Dataset, candidate: Dataset) -> Dataset:
     """The keys that were asked for; those that the candidate lacks come back empty."""
     reply = Dataset({CHARACTER_SET: candidate[CHARACTER_SET]} if CHARACTER_SET in candidate else {})
     for key in query:
+        if key.tag == CHARACTER_SET:
+            continue
         if key.tag not in candidate:
             reply.add_new(key.tag, key.VR, None)
         elif key.VR == "SQ" and key.value and key.value[0]:

@@ -13,7 +13,7 @@ from retigon_node.dicom.internals import HARDEN as HARDEN
 from retigon_node.dicom.internals import configure
 from retigon_node.errors import PeerError
 from retigon_node.log import log
-from retigon_node.settings.destinations import Destination
+from retigon_node.settings.destinations import DimseDestination
 from retigon_node.text import one_line
 from retigon_node.tls import tls_context
 
@@ -49,10 +49,10 @@ def application_entity(title: str) -> AE:
     return entity
 
 
-def _why_unreachable(destination: Destination) -> str:
+def _why_unreachable(destination: DimseDestination) -> str:
     """pynetdicom only logs the socket's error, so find it again."""
     try:
-        with socket.create_connection((destination.host, destination.port or 0), 2) as connection:
+        with socket.create_connection((destination.host, destination.port), 2) as connection:
             if destination.tls:
                 tls_context(destination.tls).wrap_socket(connection, server_hostname=destination.host).close()
     except OSError as error:
@@ -64,13 +64,12 @@ def _why_unreachable(destination: Destination) -> str:
 
 def associate(
     title: str,
-    destination: Destination,
+    destination: DimseDestination,
     contexts: Iterable[PresentationContext],
     handlers: Sequence[Any] = (),
     roles: Sequence[Any] = (),
 ) -> Association:
     """The result is not established if the peer accepted none of the contexts."""
-    assert destination.host and destination.port and destination.ae_title
     peer = f"{destination.ae_title} at {destination.host}:{destination.port}"
     try:
         association = application_entity(title).associate(

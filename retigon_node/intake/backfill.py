@@ -21,7 +21,7 @@ from retigon_node.headers import MANUFACTURER
 from retigon_node.intake.accept import Origin
 from retigon_node.intake.listener import Listener, storing
 from retigon_node.settings import Settings
-from retigon_node.settings.destinations import Destination
+from retigon_node.settings.destinations import DimseDestination
 from retigon_node.settings.intake import Sender
 from retigon_node.store import health
 from retigon_node.store.database import Store
@@ -88,14 +88,17 @@ class Backfill:
         self,
         store: Store,
         settings: Settings,
-        archive: Destination,
+        archive: DimseDestination,
         *,
         silent: bool,
         move_to: tuple[str, int] | None,
         skip_reported: bool = False,
     ) -> None:
         self.store, self.settings, self.archive, self.move_to = store, settings, archive, move_to
-        self.origin = Origin(f"backfill:{archive.name}", Priority.BULK, silent)
+        as_sender = (
+            sender.character_set for sender in settings.senders if sender.ae_title == archive.ae_title
+        )
+        self.origin = Origin(f"backfill:{archive.name}", Priority.BULK, silent, next(as_sender, None))
         self.skip_reported, self.studies_skipped = skip_reported, 0
         self.stored: list[int] = []
         """The status of each object of the retrieval in hand."""
@@ -184,7 +187,7 @@ class Backfill:
 
     def listen(self) -> None:
         """For C-MOVE: a listener of its own, so that nothing retrieved can be taken for a live photograph."""
-        assert self.move_to and self.archive.host
+        assert self.move_to
         own = self.settings.listener.model_copy(
             update=dict(zip(("ae_title", "port"), self.move_to, strict=True))
         )

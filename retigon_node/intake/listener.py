@@ -145,7 +145,7 @@ class Listener:
         association.kill()
 
     def _take_objects(self, association: Association, sender: Sender) -> None:
-        origin = Origin(caller_of(association))
+        origin = Origin(caller_of(association), character_set=sender.character_set)
         handler = self.handler or storing(self.store, self.settings, origin)
 
         def handle(data: bytes) -> tuple[int, str]:

@@ -132,16 +132,9 @@ def _verification(decision: Decision | None, site: Site) -> Attributes:
 
 
 def structured_report(
-    kind: Kind,
-    result: Result,
-    header: Header,
-    frame: int,
-    site: Site,
-    predecessors: Sequence[Reference] | Reference | None,
+    kind: Kind, result: Result, header: Header, frame: int, site: Site, predecessors: Sequence[Reference]
 ) -> Document:
     """The report on one frame, counted from 0, naming every earlier report that it replaces."""
-    if not isinstance(predecessors, Sequence):
-        predecessors = [predecessors] if predecessors else []
     report = {
         "SOPClassUID": CLASSES[kind],
         "Modality": "SR",

@@ -112,7 +112,7 @@ async def store_instances(request: Request, store: NodeStore, settings: NodeSett
         return await refused(
             415, 'STOW-RS needs multipart/related; type="application/dicom", with a boundary'
         )
-    origin, study = Origin(peer), request.path_params.get("study")
+    origin, study = Origin(peer, character_set=sender.character_set), request.path_params.get("study")
     try:
         entries = [
             await run_in_threadpool(_store_part, store, settings, data, origin, study)
