@@ -57,10 +57,13 @@ def linear(tokens: Any, weights: Floats, scales: Floats) -> Any:
     # Exact for the mean input, so that rounding the weights adds no bias.
     bias = np.einsum("oi,i->o", weights, mean) - unit * np.einsum("oi,i->o", levels, (mean - low) / step)
 
+    # Scaled first: OpenVINO can round along the last axis only in some of its code paths.
+    scaled = ops.add(ops.multiply(tokens, (1 / step)[None, None]), (-low / step)[None, None])
+    bounds = (np.float32(0), np.float32(LEVELS))
+    rounded = ops.fake_quantize(scaled, *bounds, *bounds, LEVELS + 1)
+
     # As a 1 × 1 convolution: on AVX2, OpenVINO's int8 matrix product is no faster than its float32 one.
     count = tokens.shape[1]
-    bounds = (low[None, None], (low + LEVELS * step)[None, None], np.float32(0), np.float32(LEVELS))
-    rounded = ops.fake_quantize(tokens, *bounds, LEVELS + 1)
     planes = ops.transpose(ops.reshape(rounded, [1, 1, count, -1], False), [0, 3, 1, 2])
     kernel = ops.convert(ops.constant(levels.astype(np.int8)[..., None, None]), "f32")
     kernel = ops.multiply(kernel, unit[:, None, None, None])
