@@ -39,4 +39,6 @@ FORMATS = (
     Format("image", Scope.PHOTOGRAPH, (Kind.IMAGE,), "picture"),
     Format("rejection", Scope.REJECTION, (Kind.REJECTION,), "rejection"),
     Format("pdf", Scope.VISIT, (Kind.PDF,), "summary"),
+    Format("hl7", Scope.PATIENT, (Kind.HL7,), "hl7"),
+    Format("fhir", Scope.PATIENT, (Kind.FHIR,), "fhir"),
 )

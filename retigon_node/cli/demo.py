@@ -1,9 +1,10 @@
-"""`retigon demo`: a camera, a node and a PACS, all on loopback."""
+"""`retigon demo`: a camera, a node, a PACS and a health record, all on loopback."""
 
 import io
 import queue
 import secrets
 import socket
+import socketserver
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+import hl7
 from PIL import ImageFilter
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
@@ -20,6 +22,7 @@ from retigon_node.accounts.users import add_user
 from retigon_node.cli.output import console, print_table, say
 from retigon_node.daemon.roles import Role
 from retigon_node.daemon.supervisor import serve
+from retigon_node.delivery.mllp import END, START
 from retigon_node.dicom.network import NATIVE, application_entity, associate
 from retigon_node.dicom.parse import parse
 from retigon_node.errors import PeerError, RetigonError
@@ -46,20 +49,38 @@ def _blurred(jpeg: bytes) -> bytes:
 
 
 def _lines(content: Dataset) -> Iterator[tuple[str, str]]:
-    """The findings in a report's content tree."""
+    """The findings in a report's content tree. Its numbers are for machines; the summary has them for people."""
     for entry in content.get("ContentSequence", ()):
         name = entry.ConceptNameCodeSequence[0].CodeMeaning if "ConceptNameCodeSequence" in entry else ""
-        if entry.ValueType == "NUM" and entry.RelationshipType == "CONTAINS":
-            yield name, str(entry.MeasuredValueSequence[0].NumericValue)
-        elif entry.ValueType == "CODE" and entry.RelationshipType == "CONTAINS" and name != "Finding":
+        if entry.ValueType == "CODE" and entry.RelationshipType == "CONTAINS" and name != "Finding":
             yield name, entry.ConceptCodeSequence[0].CodeMeaning
         elif entry.ValueType == "TEXT" and name in ("Algorithm Version", "Summary", "Notice"):
             yield name, entry.TextValue
         yield from _lines(entry)
 
 
+def _health_record(stack: ExitStack, filed: queue.Queue[str]) -> int:
+    """Starts an HL7 receiver that accepts every message, and returns its port."""
+
+    class Receiver(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            frame = b""
+            while END not in frame and (more := self.request.recv(2**16)):
+                frame += more
+            if END in frame:
+                message = hl7.parse(frame.strip(START + END + b"\r"))
+                self.request.sendall(START + str(message.create_ack()).encode() + END + b"\r")
+                filed.put(str(message))
+
+    server = stack.enter_context(socketserver.TCPServer((LOOPBACK, 0), Receiver))
+    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    stack.callback(server.shutdown)
+    return server.server_address[1]
+
+
 class Demo:
     def __init__(self, stack: ExitStack) -> None:
+        self.filed: queue.Queue[str] = queue.Queue()
         self.archived: queue.Queue[bytes] = queue.Queue()
         pacs = application_entity("PACS")
         for context in AllStoragePresentationContexts:
@@ -73,13 +94,20 @@ class Demo:
             {
                 "data_dir": stack.enter_context(tempfile.TemporaryDirectory()),
                 "reserve_mb": 0,
+                "pdf_quiet_seconds": 0,
                 "log_level": "error",
                 "listener": {"port": free_port()},
                 "web": {"port": free_port()},
                 "model": {"workers": 1},
                 "senders": [{"ae_title": "CAMERA", "host": LOOPBACK}],
                 "destinations": [
-                    {"name": "pacs", "ae_title": "PACS", "host": LOOPBACK, "port": server.server_address[1]}
+                    {"name": "pacs", "ae_title": "PACS", "host": LOOPBACK, "port": server.server_address[1]},
+                    {
+                        "name": "ehr",
+                        "protocol": "hl7",
+                        "host": LOOPBACK,
+                        "port": _health_record(stack, self.filed),
+                    },
                 ],
             }
         )
@@ -105,6 +133,13 @@ class Demo:
         for _ in self._patiently():
             with suppress(OSError), socket.create_connection((LOOPBACK, self.settings.web.port)):
                 return
+
+    def message(self) -> str:
+        """The first that reaches the health record."""
+        for _ in self._patiently():
+            if not self.filed.empty():
+                break
+        return self.filed.get()
 
     def photograph(self, dataset: Dataset) -> dict[str, bytes]:
         """Send it as a camera would, and return what reaches the PACS, by modality."""
@@ -142,10 +177,16 @@ def run_demo(out: Path, *, stay: bool) -> None:
         report = parse(received["SR"])
         say(f"\nThe PACS received this Structured Report, in study {report.StudyInstanceUID}:\n", "bold")
         print_table((), _lines(report))
+        message = demo.message()
+        say("\nThe health record received this HL7 message:\n", "bold")
+        for segment in message.splitlines():
+            say(segment)
+        (out / "message.hl7").write_bytes(message.encode())
         (out / "report.dcm").write_bytes(received["SR"])
         (out / "picture.dcm").write_bytes(received["OT"])
         (out / "picture.jpg").write_bytes(get_frame(parse(received["OT"]).PixelData, 0))
         say(f"\nReport:  {(out / 'report.dcm').resolve()}\nPicture: {(out / 'picture.jpg').resolve()}")
+        say(f"Message: {(out / 'message.hl7').resolve()}")
         if stay:
             _offer_the_page(demo, source)
 

@@ -2,7 +2,13 @@
 
 from retigon_node.delivery.transport import Transport
 from retigon_node.settings import Settings
-from retigon_node.settings.destinations import Destination, DimseDestination, StowDestination
+from retigon_node.settings.destinations import (
+    Destination,
+    DimseDestination,
+    FhirDestination,
+    Hl7Destination,
+    StowDestination,
+)
 
 
 def transport_for(settings: Settings, destination: Destination) -> Transport:
@@ -15,3 +21,11 @@ def transport_for(settings: Settings, destination: Destination) -> Transport:
             from retigon_node.delivery.stow import Stow
 
             return Stow(destination)
+        case Hl7Destination():
+            from retigon_node.delivery.mllp import Mllp
+
+            return Mllp(destination)
+        case FhirDestination():
+            from retigon_node.delivery.fhir import Fhir
+
+            return Fhir(destination)

@@ -10,7 +10,7 @@ from retigon_node import text
 from retigon_node.chart.contents import VisitContent
 from retigon_node.chart.standing import EyeStanding, Photograph
 from retigon_node.dicom.build import item, pointer
-from retigon_node.findings import Eye
+from retigon_node.findings import Disc, Eye
 from retigon_node.reports import panels, score, visit, wording
 from retigon_node.reports.document import Document, Site, finish, replaced
 from retigon_node.settings.advice import Advice
@@ -33,16 +33,19 @@ class Column:
     """Data URLs by their captions."""
 
 
+def _disc(photograph: Photograph) -> Disc | None:
+    return photograph.case.finding.disc if photograph.case.finding else None
+
+
 def _pictures(content: VisitContent, lead: Photograph, before: Photograph | None) -> dict[str, str]:
     if not (photo := content.photo(lead.case)):
         return {}
     views = {}
-    if disc := lead.case.finding and lead.case.finding.disc:
+    if disc := _disc(lead):
         close = panels.enlarged(photo, disc, TILE)
         views = {"Optic disc": close, "Disc and cup, automatic": panels.with_outlines(close, disc)}
     views["Whole photograph"] = panels.whole(photo, TILE, disc)
-    earlier_disc = before and before.case.finding and before.case.finding.disc
-    if before and earlier_disc and (earlier := content.photo(before.case)):
+    if before and (earlier_disc := _disc(before)) and (earlier := content.photo(before.case)):
         views["Disc at the previous visit"] = panels.enlarged(earlier, earlier_disc, TILE)
     return {caption: panels.data_url(pixels) for caption, pixels in views.items()}
 
@@ -84,7 +87,7 @@ def visit_pdf(content: VisitContent, institution: str, advice: Advice) -> bytes:
     return render_pdf(page)
 
 
-def visit_summary(content: VisitContent, site: Site, advice: Advice = Advice()) -> Document:  # noqa: B008
+def visit_summary(content: VisitContent, site: Site, advice: Advice) -> Document:
     """The page as an Encapsulated PDF. With nothing to show, it withdraws the earlier ones."""
     pdf = visit_pdf(content, site.institution, advice)
     stage = ", WITHDRAWN" if content.withdrawn else ", updated" if content.predecessors else ""

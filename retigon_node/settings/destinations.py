@@ -1,11 +1,15 @@
 """Where results go: a tagged union, with a transport for each member."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, SecretStr, Tag
+from pydantic import Discriminator, Field, SecretStr, Tag, model_validator
 
 from retigon_node.records import Kind
 from retigon_node.settings.fields import AeTitle, ClientTls, Host, Lower, Port, Section
+
+Url = Annotated[str, Field(pattern=r"^https?://[^/@]+(/[^?#]*)?$")]
+Uri = Annotated[str, Field(pattern=r"^[a-z][a-z0-9+.-]*:\S+$")]
+Namespace = Annotated[str, Field(max_length=200)]
 
 
 class Named(Section):
@@ -42,6 +46,56 @@ class StowDestination(Archive):
     """Only a C-STORE destination can be asked for it."""
 
 
+class Record(Named):
+    """An electronic health record."""
+
+    pdf: bool = False
+    """Whether each message carries the visit's PDF."""
+
+
+class Hl7Destination(Record):
+    protocol: Annotated[Literal["hl7"], Lower]
+    host: Host
+    port: Port
+    sending_application: Namespace = "RETIGON"
+    sending_facility: Namespace = ""
+    receiving_application: Namespace = ""
+    receiving_facility: Namespace = ""
+    default_issuer: Namespace = ""
+    """Of a patient ID whose header names none."""
+
+    @property
+    def kinds(self) -> set[Kind]:
+        return {Kind.HL7}
+
+
+class OAuthClient(Section):
+    token_url: Url
+    client_id: str
+    client_secret: SecretStr
+    scope: str = ""
+
+
+class FhirDestination(Record):
+    protocol: Annotated[Literal["fhir"], Lower]
+    url: Url
+    authorization: SecretStr | None = None
+    oauth: OAuthClient | None = None
+    patient_systems: dict[str, Uri] = Field(default_factory=dict)
+    """The identifier system of each issuer of patient IDs; "" stands for no issuer."""
+    resolve_patient: bool = False
+
+    @model_validator(mode="after")
+    def _one_login(self) -> Self:
+        if self.authorization and self.oauth:
+            raise ValueError("give authorization or oauth, not both")
+        return self
+
+    @property
+    def kinds(self) -> set[Kind]:
+        return {Kind.FHIR}
+
+
 def _protocol(given: Any) -> str:
     """An archive need not name its protocol: a `url` means STOW-RS."""
     keys = given if isinstance(given, dict) else getattr(given, "__dict__", {})
@@ -49,6 +103,11 @@ def _protocol(given: Any) -> str:
 
 
 Destination = Annotated[
-    Annotated[DimseDestination, Tag("dicom")] | Annotated[StowDestination, Tag("stow")],
-    Discriminator(_protocol, custom_error_type="protocol", custom_error_message="protocol is dicom or stow"),
+    Annotated[DimseDestination, Tag("dicom")]
+    | Annotated[StowDestination, Tag("stow")]
+    | Annotated[Hl7Destination, Tag("hl7")]
+    | Annotated[FhirDestination, Tag("fhir")],
+    Discriminator(
+        _protocol, custom_error_type="protocol", custom_error_message="protocol is dicom, stow, hl7 or fhir"
+    ),
 ]

@@ -1,5 +1,6 @@
 """The builder of each format in `chart.formats`. Each imports what only it needs."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from retigon_node.reports.picture import result_picture
 from retigon_node.reports.rejection import rejection_note
 from retigon_node.reports.structured import structured_report
 from retigon_node.settings import Settings
+from retigon_node.settings.destinations import FhirDestination, Hl7Destination, Record
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,30 @@ def summary(content: VisitContent, site: Site, settings: Settings) -> Built:
     from retigon_node.reports.summary import visit_summary
 
     return _dicom(visit_summary(content, site, settings.advice))
+
+
+def _addressed(content: VisitContent, settings: Settings) -> tuple[Record, bytes | None]:
+    """The destination, and the PDF if it takes one."""
+    destination = next(to for to in settings.destinations if to.name == content.destination)
+    assert isinstance(destination, Record)
+    if not destination.pdf:
+        return destination, None
+    from retigon_node.reports.summary import visit_pdf
+
+    return destination, visit_pdf(content, settings.institution, settings.advice)
+
+
+def hl7(content: VisitContent, _: Site, settings: Settings) -> Built:
+    from retigon_node.ehr.oru import oru
+
+    (destination, pdf), control_id = _addressed(content, settings), secrets.token_hex(10)
+    assert isinstance(destination, Hl7Destination)
+    return Built(control_id, {}, oru(content, settings.advice, destination, control_id, pdf), "hl7")
+
+
+def fhir(content: VisitContent, _: Site, settings: Settings) -> Built:
+    from retigon_node.ehr.fhir import transaction
+
+    destination, pdf = _addressed(content, settings)
+    assert isinstance(destination, FhirDestination)
+    return Built(content.series, {}, transaction(content, settings.advice, destination, pdf), "json")

@@ -1,0 +1,1 @@
+"""A visit as a message to an electronic health record."""

@@ -1,0 +1,184 @@
+"""A visit as a FHIR R4 transaction: a DiagnosticReport and its Observations, each put by its identifier."""
+
+import base64
+import re
+import uuid
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+# The library has no R4 models. R4B changed nothing that is used here.
+from fhir.resources.R4B.bundle import Bundle
+
+from retigon_node.chart.contents import VisitContent
+from retigon_node.ehr.report import AUTOMATIC, RATIO, REPORT, SCREENING, Observation, Status, report
+from retigon_node.findings import Eye
+from retigon_node.headers import Header
+from retigon_node.reports import codes, wording
+from retigon_node.reports.codes import Code
+from retigon_node.settings.advice import Advice
+from retigon_node.settings.destinations import FhirDestination
+from retigon_node.text import calendar_date, person
+
+Json = dict[str, Any]
+
+ROOT = "urn:oid:2.25.292219750984705986351408393590973212432"
+IDENTIFIERS = f"{ROOT}.1"
+TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
+SYSTEMS = {
+    "LN": "http://loinc.org",
+    "SCT": "http://snomed.info/sct",
+    "DCM": "http://dicom.nema.org/resources/ontology/DCM",
+    "UCUM": "http://unitsofmeasure.org",
+    codes.PRIVATE: f"{ROOT}.2",
+}
+STATUSES = {
+    Status.PRELIMINARY: "preliminary",
+    Status.FINAL: "final",
+    Status.CORRECTED: "corrected",
+    Status.WITHDRAWN: "entered-in-error",
+}
+SITES = {
+    Eye.RIGHT: Code("18944008", "SCT", "Right eye structure"),
+    Eye.LEFT: Code("8966001", "SCT", "Left eye structure"),
+    Eye.UNKNOWN: codes.EYE,
+}
+URI_PREFIXES = {"ISO": "urn:oid:", "UUID": "urn:uuid:", "URI": ""}
+"""For the kinds of universal issuer that name a system."""
+
+
+def _present(value: Any) -> Any:
+    """Without the empty elements and control characters, which FHIR does not allow."""
+    if isinstance(value, str):
+        return "\n".join(wording.CONTROLS.sub(" ", line) for line in value.split("\n")).strip()
+    if isinstance(value, dict):
+        return {key: kept for key, part in value.items() if (kept := _present(part))}
+    return [kept for part in value if (kept := _present(part))] if isinstance(value, list) else value
+
+
+def _concept(*concepts: Code) -> Json:
+    codings = [{"system": SYSTEMS[c.scheme], "code": c.value, "display": c.meaning} for c in concepts]
+    return {"coding": codings, "text": concepts and concepts[-1].meaning}
+
+
+def _term(table: str, code: str) -> Json:
+    return {"coding": [{"system": f"{TERMINOLOGY}/{table}", "code": code}]} if code else {}
+
+
+def _named(name: str) -> Json:
+    return {"display": wording.bounded(name, 200)}
+
+
+def _numbered(resource_type: str, kind: str, number: str, issuer: str = "") -> Json:
+    """A reference by a number from the header, which creates nothing."""
+    identifier = {"type": _term("v2-0203", kind), "value": number, "assigner": _named(issuer)}
+    return {"type": resource_type, "identifier": identifier} if number else {}
+
+
+def _search(resource_type: str, system: str, value: str) -> str:
+    system, value = (quote(re.sub(r"[\\|,$]", r"\\\g<0>", part), safe=":/") for part in (system, value))
+    return f"{resource_type}?identifier={system}%7C{value}"
+
+
+def _patient_system(header: Header, destination: FhirDestination) -> str:
+    if system := destination.patient_systems.get(header.universal_issuer or header.issuer):
+        return system
+    if header.issuer and (system := destination.patient_systems.get(header.issuer)):
+        return system
+    prefix = URI_PREFIXES.get(header.universal_issuer_type)
+    return (
+        ""
+        if prefix is None or not header.universal_issuer
+        else prefix + quote(header.universal_issuer, ":/?#=&%")
+    )
+
+
+def _subject(header: Header, destination: FhirDestination) -> Json:
+    subject = _numbered("Patient", "MR", header.patient_id, header.issuer or header.universal_issuer)
+    if subject and (system := _patient_system(header, destination)):
+        subject["identifier"]["system"] = system
+        # Never without the system, since the same ID from another issuer is another patient.
+        if destination.resolve_patient:
+            subject["reference"] = _search("Patient", system, header.patient_id)
+    return subject | _named(person(header.patient_name))
+
+
+def _photographed(header: Header) -> str:
+    """FHIR allows no time without its zone."""
+    day, time, zone = calendar_date(header.study_date), header.study_time, header.time_zone
+    if not (day and time and zone):
+        return day
+    return f"{day}T{time[:2]}:{time[2:4] or '00'}:{min(time[4:6] or '00', '59')}{zone[:3]}:{zone[3:]}"
+
+
+def _observation(one: Observation) -> Json:
+    ratio = {"value": one.number, "unit": RATIO.meaning, "system": SYSTEMS["UCUM"], "code": RATIO.value}
+    absence = "error" if one.status is Status.WITHDRAWN else "unknown"
+    return {
+        "resourceType": "Observation",
+        "status": STATUSES[one.status],
+        "category": [_term("observation-category", "imaging")],
+        "code": _concept(one.code, one.local_code),
+        "bodySite": _concept(SITES[one.side]),
+        "valueCodeableConcept": _concept(*one.coded),
+        "valueQuantity": one.number and ratio,
+        "dataAbsentReason": _term("data-absent-reason", "" if one.number or one.coded else absence),
+        "interpretation": [_term("v3-ObservationInterpretation", one.flag)],
+        "performer": [one.signature and _named(person(one.signature.signer))],
+        "method": one.model and _concept(AUTOMATIC),
+        "device": one.model and _named(f"retigon-node, model {one.model}"),
+    }
+
+
+def _entry(identifier: str, resource: Json) -> Json:
+    return {
+        "fullUrl": uuid.uuid5(uuid.NAMESPACE_URL, f"{IDENTIFIERS}|{identifier}").urn,
+        "resource": resource | {"identifier": [{"system": IDENTIFIERS, "value": identifier}]},
+        "request": {"method": "PUT", "url": _search(resource["resourceType"], IDENTIFIERS, identifier)},
+    }
+
+
+def transaction(
+    content: VisitContent, advice: Advice, destination: FhirDestination, pdf: bytes | None = None
+) -> bytes:
+    """The Bundle as JSON. However many of a series are sent, the server keeps one of each resource."""
+    told, header = report(content, advice), content.header
+    common = {
+        "subject": _subject(header, destination),
+        "encounter": _numbered("Encounter", "VN", header.visit_number),
+        "effectiveDateTime": _photographed(header),
+        "issued": datetime.now().astimezone().isoformat(timespec="seconds"),
+    }
+    observations = [
+        _entry(f"{content.series}-{one.local_code.value}", _observation(one) | common)
+        for one in told.observations
+    ]
+    resource = {
+        "resourceType": "DiagnosticReport",
+        "status": STATUSES[told.status],
+        "basedOn": [
+            _numbered("ServiceRequest", "ACSN", header.accession_number, header.accession_issuer),
+            _numbered("ServiceRequest", "PLAC", header.placer_order),
+            _numbered("ServiceRequest", "FILL", header.filler_order),
+        ],
+        "category": [_term("v2-0074", "RAD")],
+        "code": _concept(REPORT._replace(meaning="Diagnostic imaging study"), SCREENING),
+        "resultsInterpreter": [
+            _named(name) for name in dict.fromkeys(person(s.signer) for s in told.signatures)
+        ],
+        "result": [{"reference": entry["fullUrl"]} for entry in observations],
+        "imagingStudy": [
+            {
+                "type": "ImagingStudy",
+                "identifier": {"system": "urn:dicom:uid", "value": f"urn:oid:{header.study_uid}"},
+            }
+        ],
+        "conclusion": "\n".join(told.paragraphs),
+        "conclusionCode": [told.recommendation and _concept(told.recommendation)],
+        "presentedForm": [pdf and {"contentType": "application/pdf", "data": base64.b64encode(pdf).decode()}],
+    }
+    entries = [_entry(content.series, resource | common), *observations]
+    bundle = Bundle.model_validate(
+        _present({"resourceType": "Bundle", "type": "transaction", "entry": entries})
+    )
+    return str(bundle.model_dump_json()).encode()
