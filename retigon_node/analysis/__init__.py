@@ -5,7 +5,6 @@ import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import TypedDict, Unpack, get_args
 
@@ -86,7 +85,7 @@ class Analyzer:
                 waiting.append(source)
                 yield source
 
-        for findings in grade_each(self._model, noted(), lambda source: source.frames(), self._batch):
+        for findings in grade_each(self._model, noted(), Source.frames, self._batch):
             source = waiting.popleft()
             if isinstance(findings, RetigonError):
                 yield Failure(file=source.file, error=findings, model=self.version)
@@ -100,7 +99,7 @@ def _analysis(source: Source, findings: list[Finding], *, pictures: bool) -> Ana
         **vars(worst),
         file=source.file,
         frames=tuple(findings) if len(findings) > 1 else (),
-        subject=next(islice(source.frames(), findings.index(worst), None)) if pictures else None,
+        subject=source.frame(findings.index(worst)) if pictures else None,
     )
 
 

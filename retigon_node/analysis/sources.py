@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -23,11 +24,21 @@ if TYPE_CHECKING:
 Photograph: TypeAlias = "str | os.PathLike[str] | NDArray[np.uint8] | Image.Image | Dataset"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     file: Path | None
-    frames: Callable[[], Iterator[Subject]]
-    """Each call decodes anew. Iterating raises `UnreadableError` if this is no photograph."""
+    decode: Callable[[], Iterator[Subject]]
+    """Iterating raises `UnreadableError` if this is no photograph."""
+    first: Subject | None = None
+
+    def frames(self) -> Iterator[Subject]:
+        """Only the first is remembered: most sources have no other, and some have hundreds."""
+        for subject in self.decode():
+            self.first = self.first or subject
+            yield subject
+
+    def frame(self, index: int) -> Subject:
+        return self.first if self.first and not index else next(islice(self.decode(), index, None))
 
 
 def _is_dataset(value: object) -> bool:
@@ -92,7 +103,6 @@ def source_of(photograph: Any) -> Source:
 
 
 def _refused(error: UnreadableError) -> Iterator[Subject]:
-    yield from ()  # So that it raises when iterated, as a file does.
     raise error
 
 
