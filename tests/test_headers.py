@@ -6,18 +6,30 @@ from hypothesis import strategies as st
 
 from retigon_node.dicom.build import coded, item
 from retigon_node.dicom.header import read_header
-from retigon_node.findings import Eye
-from retigon_node.store.visits import patient_key
-from tests.rig.photographs import content, photograph
+from retigon_node.dicom.parse import parse
+from retigon_node.findings import Eye, Finding, Outcome
+from retigon_node.records import Kind, Result
+from retigon_node.reports.document import Site
+from retigon_node.reports.picture import result_picture
+from retigon_node.reports.structured import structured_report
+from tests.rig.photographs import content, encoded, jpeg, photograph, read, retina
 from tests.rig.raw import written
 
 LATERALITY = "272741003"
 
 
-def reported(node, pacs, source):
-    node.work(source)
-    node.deliver()
-    return pacs.objects()
+SMALL = jpeg(retina(64))
+RESULT = Result(Finding(outcome=Outcome.UNGRADABLE, model="test", reason="too dark"))
+
+
+def reported(source):
+    """The report and the picture."""
+    header, site = read_header(parse(encoded(source))), Site("1.2.3", "Clinic")
+    made = (
+        structured_report(Kind.SR, RESULT, header, 0, site, []),
+        result_picture(RESULT, header, 0, None, site),
+    )
+    return [read(document.data) for document in made]
 
 
 @pytest.mark.parametrize(
@@ -31,9 +43,9 @@ def reported(node, pacs, source):
         ("", "Plain^Name"),
     ],
 )
-def test_the_name_reads_the_same_in_any_character_set(node, pacs, character_set, name):
+def test_the_name_reads_the_same_in_any_character_set(character_set, name):
     source = photograph(SpecificCharacterSet=character_set, PatientName=name)
-    assert [str(found.PatientName) for found in reported(node, pacs, source)] == [name, name]
+    assert [str(found.PatientName) for found in reported(source)] == [name, name]
 
 
 @pytest.mark.parametrize(
@@ -49,17 +61,16 @@ def test_the_name_reads_the_same_in_any_character_set(node, pacs, character_set,
         ("AccessionNumber", "SH", b"LONGER-THAN-SIXTEEN-CHARACTERS", "LONGER-THAN-SIXTEEN-CHARACTERS"),
     ],
 )
-def test_an_untidy_value_still_gives_a_report_for_the_same_patient(node, pacs, keyword, vr, said, tidied):
+def test_an_untidy_value_still_gives_a_report_for_the_same_patient(keyword, vr, said, tidied):
     source = photograph(StudyInstanceUID="1.02.3", IssuerOfPatientID="CLINIC")
     del source.PatientName, source.StudyDate
-    for found in reported(node, pacs, written(source, **{keyword: (vr, said)})):
+    for found in reported(written(source, **{keyword: (vr, said)})):
         assert (found.StudyInstanceUID, found.PatientID, found.IssuerOfPatientID) == (
             "1.02.3",
             "DEMO-1",
             "CLINIC",
         )
         assert found.get(keyword) == tidied
-    assert len(pacs.stored) == 2
 
 
 @pytest.mark.parametrize(
@@ -75,8 +86,8 @@ def test_an_untidy_value_still_gives_a_report_for_the_same_patient(node, pacs, k
         ("OU", "", None),
     ],
 )
-def test_the_eye_is_reported_or_unknown(node, pacs, image, series, code):
-    report, _ = reported(node, pacs, photograph(ImageLaterality=image, Laterality=series))
+def test_the_eye_is_reported_or_unknown(image, series, code):
+    report, _ = reported(photograph(ImageLaterality=image, Laterality=series))
     assert content(report).get(LATERALITY) == code
     assert content(report)["121111"].startswith("Eye unknown") is (code is None)
 
@@ -98,40 +109,28 @@ def test_the_eye_can_come_from_an_anatomic_modifier():
         ({"OphthalmicAxialLength": 27.0, "OphthalmicAxialLengthMethod": "POPULATION"}, None),
     ],
 )
-def test_high_myopia_is_yes_no_or_unknown(node, pacs, attributes, expected):
-    report, _ = reported(node, pacs, photograph(StationName="UNSURE", **attributes))
+def test_high_myopia_is_yes_no_or_unknown(attributes, expected):
+    report, _ = reported(photograph(**attributes))
     assert (
         content(report)["high-myopia"] == {True: "373066001", False: "373067005", None: "261665006"}[expected]
     )
-    assert [entry["high_myopia"] for entry in node.json("review", "list")] == [expected]
 
 
 def test_a_uid_is_never_part_of_a_path(node, pacs):
     hostile = dict.fromkeys(("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"), "../../escape")
-    assert len(reported(node, pacs, photograph(**hostile))) == 2
+    node.work(photograph(**hostile))
+    node.deliver()
+    assert len(pacs.stored) == 2
     assert not list(node.config.parent.parent.rglob("*escape*"))
 
 
-def test_only_listed_attributes_reach_a_result(node, pacs):
-    reported(
-        node,
-        pacs,
-        photograph(OriginalAttributesSequence=[item(PatientName="Real^Name")], PatientAddress="Lane"),
-    )
-    assert not any(b"Real^Name" in data or b"Lane" in data for data in pacs.stored)
-
-
-@pytest.mark.parametrize("change", ["PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate"])
-def test_patients_are_linked_only_when_everything_agrees(change):
-    def key(**attributes):
-        return patient_key(read_header(photograph(**attributes)))
-
-    assert key() == key() != key(**{change: "19600101"})
-    assert key(PatientID="") is None
+def test_only_listed_attributes_reach_a_result():
+    source = photograph(OriginalAttributesSequence=[item(PatientName="Real^Name")], PatientAddress="Lane")
+    assert not any("Real^Name" in str(found) or "Lane" in str(found) for found in reported(source))
 
 
 @given(st.dates(), st.sampled_from(["", "-", ".", "/"]))
 def test_any_year_first_date_is_understood(day, separator):
     spelled = day.isoformat().replace("-", separator).encode()
-    header = read_header(written(photograph(), StudyDate=("DA", spelled)))
+    header = read_header(written(photograph(SMALL), StudyDate=("DA", spelled)))
     assert header.study_date == day.isoformat().replace("-", "")

@@ -58,7 +58,7 @@ def test_dcmtk_can_echo_and_store(node, tmp_path):
     node.listen()
     dcmtk("echoscu", node)
     dcmtk("storescu", node, "-R", "-xy", saved(photograph(), tmp_path / "a.dcm"))
-    assert node.case(1).sender == "CAMERA@127.0.0.1"
+    assert node.case(1).case.sender == "CAMERA@127.0.0.1"
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -77,7 +77,7 @@ def test_titles_padded_with_nuls_are_accepted(node, stack):
         return [data]
 
     assert store(relay(stack, node.listen().port, padded), photograph()) == [0]
-    assert node.case(1).sender == "CAMERA@127.0.0.1"
+    assert node.case(1).case.sender == "CAMERA@127.0.0.1"
 
 
 def test_pdus_split_across_segments_are_accepted(node, stack):
@@ -162,7 +162,7 @@ def test_a_backlog_from_several_cameras_is_all_stored(node):
 def test_fifty_uncompressed_megapixels_pass(node, tmp_path):
     file = saved(uncompressed(np.zeros((6144, 8192, 3), np.uint8)), tmp_path / "large.dcm")
     dcmtk("storescu", node.listen(), "-R", file)
-    assert node.case(1).header.columns == 8192
+    assert node.case(1).case.header.columns == 8192
 
 
 def test_an_endless_data_set_is_cut_off_at_the_limit(node, monkeypatch):
@@ -229,6 +229,13 @@ def test_every_abort_names_its_peer_and_cause(node):
         assert cause in reason
         assert sender == ("CAMERA@127.0.0.1" if said[1:] else "?@127.0.0.1")
     assert node.send(photograph()) == [0]
+
+
+def test_callers_that_speak_no_dicom_give_their_places_back_at_once(node, monkeypatch):
+    monkeypatch.setattr("retigon_node.intake.listener.MAX_ASSOCIATIONS", 1)
+    monkeypatch.setattr("retigon_node.dicom.network.CONNECT_SECONDS", 120)
+    speak(node.listen(), b"GET / HTTP/1.1\r\n\r\n")
+    wait_for(lambda: node.send(photograph(0)) == [0], 30)
 
 
 def test_a_uid_of_seventy_characters_is_refused_with_its_cause(node):

@@ -9,7 +9,7 @@ from pydicom import uid
 from retigon_node.errors import PeerError
 from retigon_node.findings import Outcome
 from tests.rig.basics import LOOPBACK, certificate, free_port, is_listening, run, tool, wait_for
-from tests.rig.photographs import blurred, content, encoded, photograph, retina, saved, uncompressed
+from tests.rig.photographs import blurred, content, encoded, photograph, picture, retina, saved, uncompressed
 from tests.rig.servers import on_loopback
 
 TOKEN = "0123456789abcdef"
@@ -21,7 +21,7 @@ def test_storescu_to_the_node_to_orthanc(new_node, orthanc, database_url, tmp_pa
     sources = [
         photograph(),
         photograph(blurred(), SOPClassUID=uid.VLPhotographicImageStorage),
-        uncompressed(retina(), SOPClassUID=uid.SecondaryCaptureImageStorage, ImageLaterality="R"),
+        uncompressed(picture(1, "R"), SOPClassUID=uid.SecondaryCaptureImageStorage, ImageLaterality="R"),
     ]
     files = [saved(source, tmp_path / f"{number}.dcm") for number, source in enumerate(sources)]
     run(tool("storescu"), "-R", "-xy", "-aet", "CAMERA", "-aec", "RETIGON", LOOPBACK, node.port, *files)
@@ -178,7 +178,7 @@ def test_import_reads_dcmtks_dicomdir_and_plain_folders(node, tmp_path):
     disc = tmp_path / "disc"
     for number in (1, 2):
         keys = {"StudyID": "1", "SeriesNumber": 1, "InstanceNumber": number, "AccessionNumber": "A"}
-        saved(uncompressed(retina(700 + number), **keys), disc / "DATA" / f"IM{number}")
+        saved(uncompressed(picture(number), **keys), disc / "DATA" / f"IM{number}")
     run(tool("dcmmkdir"), "+r", "DATA", cwd=disc)
     (disc / "DATA").rename(disc / "data")
     assert node.json("import", disc / "DICOMDIR", code=0)["queued"] == 2

@@ -274,6 +274,8 @@ def _after_transition(event: evt.Event) -> None:
     if change.next_state == "Sta1":
         provider.bell.close()
         provider.ringer.close()
+        if event.assoc.is_acceptor and not event.assoc.requestor.primitive:
+            provider.to_user_queue.put(cast(Any, None))  # Or it would keep its place, waiting for a request.
         if provider.arriving:  # Or its memory would wait for the garbage collector.
             provider.arriving.file.close()
     provider.stirred.set()
