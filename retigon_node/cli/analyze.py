@@ -48,7 +48,7 @@ def _picture_name(file: Path, taken: set[str]) -> str:
 
 
 def _print_csv(row: dict[str, Any], *, first: bool) -> None:
-    from retigon_node.text import spreadsheet_cell as spreadsheet_cell
+    from retigon_node.text import spreadsheet_cell
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     if first:

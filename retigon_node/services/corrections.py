@@ -14,7 +14,7 @@ from retigon_node.store.database import Db
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """One case; the whole visit of a case; or a study, with the patient's ID if it has arrived under several."""
+    """One case; a case's visit; or a study, with the patient's ID if it has arrived under several."""
 
     case_id: int | None = None
     whole_visit: bool = False

@@ -154,7 +154,7 @@ def get_case(db: Connection, case_id: int) -> Case:
 def same_day(
     db: Connection, patient: int, visit_id: int, day: str, outcomes: Collection[Outcome]
 ) -> list[tuple[int, str]]:
-    """The visit and eye of each result with one of these outcomes, in the patient's other visits of that day."""
+    """The visit and eye of each result with such an outcome, in the patient's other visits that day."""
     wanted = {"patient": patient, "visit": visit_id, "day": day, "outcomes": list(outcomes)}
     return [(row.visit_id, row.eye_key) for row in db.execute(_SAME_DAY, wanted)] if day else []
 
