@@ -17,7 +17,10 @@ def main(database="sqlite", runs=300, steps=60):
         url = bench.running(Postgres()).new_database() if database == "postgresql" else None
         started = time.monotonic()
         explore(bench.node(database_url=url), runs=int(runs), steps=int(steps), seeded=False)
-        print(f"{runs} runs of up to {steps} steps on {database} kept every promise ({time.monotonic() - started:.0f} s).")
+        print(
+            f"{runs} runs of up to {steps} steps on {database} kept every promise "
+            f"({time.monotonic() - started:.0f} s)."
+        )
 
 
 if __name__ == "__main__":

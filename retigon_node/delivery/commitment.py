@@ -62,7 +62,7 @@ def ask(
             )
         with store.write() as db:
             deliveries.ask_commitment(db, parcels, transaction)
-        asked = [pointer(p.reference.sop_class_uid, p.reference.sop_instance_uid) for p in parcels]
+        asked = [pointer(parcel.envelope["sop_class_uid"], parcel.uid) for parcel in parcels]
         status, _ = association.send_n_action(
             item(TransactionUID=transaction, ReferencedSOPSequence=asked),
             REQUEST_COMMITMENT,

@@ -89,7 +89,7 @@ def accept(store: Store, settings: Settings, data: bytes, origin: Origin) -> Rec
                 return Receipt(header, is_new=False, is_dropped=True)
             admitted = arrivals.admit(db, arrival, store.files.is_whole)
             if onward:
-                envelope = envelope_of(header.reference, dataset.file_meta.TransferSyntaxUID)
+                envelope = envelope_of(header.reference, text(dataset.file_meta, "TransferSyntaxUID"))
                 original = outbox.Made(uid=header.sop_instance_uid, envelope=envelope, file=admitted.file)
                 outbox.pass_on(db, admitted.visit_id, admitted.case_ids[0], original, onward)
             if admitted.made_live:

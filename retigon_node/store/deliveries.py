@@ -6,8 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
-from retigon_node.headers import Reference
-from retigon_node.records import Kind, Stored, reference_in
+from retigon_node.records import Kind, Stored
 from retigon_node.store import outbox
 from retigon_node.store.leases import FRESH, SENDING, UNCLAIMED, Lease, backoff
 from retigon_node.store.sql import NOW, AnyRow, upsert
@@ -64,14 +63,6 @@ class Parcel:
     may_be_there: bool = False
     """From earlier attempts."""
     run_alone: bool = False
-
-    @property
-    def reference(self) -> Reference:
-        return reference_in(self.uid, self.envelope)
-
-    @property
-    def transfer_syntax(self) -> str:
-        return self.envelope["transfer_syntax"]
 
 
 def _parcel(row: AnyRow) -> Parcel:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from threading import Event
@@ -45,11 +45,12 @@ class Worker:
         self.recorder = Recorder(self.workshop)
         self.decoders = ThreadPoolExecutor(max(1, runtime.threads))
 
-    def run(self, stop: Event) -> None:
+    def run(self, stop: Event, pulse: Callable[[], None] = lambda: None) -> None:
         """Raises `DeviceError`, after giving its cases back: only a new process gets a clean device."""
         failures = 0
         with closing(self.store.bell(Topic.CASES)) as bell:
             while not stop.is_set():
+                pulse()
                 try:
                     if failures:
                         with self.store.write() as db:

@@ -1,7 +1,8 @@
 """A state machine over the whole chart. It checks the promises from what the destinations hold.
 
 Intake, the database, the reconciler, the builders and the couriers are real. The model says what it is told
-to, a PDF is left as the HTML that it is made from, and the destinations are in memory, so that it runs quickly.
+to, a PDF is left as the HTML that it is made from, and the destinations are in memory, so that it runs
+quickly.
 """
 
 import sys
@@ -12,7 +13,13 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from PIL import Image
 
 from retigon_node.delivery.transport import Answer, Fate
@@ -23,7 +30,8 @@ from retigon_node.services.patients import Naming
 from retigon_node.store import leases
 from retigon_node.store.tables import metadata
 from tests.rig.oracle import SUSPECTED, Oracle, Sent
-from tests.rig.photographs import content, jpeg, photograph, predecessors_of, read, source_of
+from tests.rig.pacs import standing
+from tests.rig.photographs import content, jpeg, photograph, read, source_of
 from tests.rig.visits import finding
 
 PATIENTS, EYES = ("PATIENT-A", "PATIENT-B", "PATIENT-C"), ("L", "R")
@@ -66,10 +74,7 @@ class Destination:
         return Answer({"well": Fate.STORED, "busy": Fate.BUSY}.get(self.mood, Fate.UNKNOWN), self.mood)
 
     def standing(self, modality):
-        """The DICOM objects that no other one here replaces."""
-        objects = [one for one in map(read, self.held.values()) if one.Modality == modality]
-        cited = {uid for one in objects for uid in predecessors_of(one)}
-        return [one for one in objects if one.SOPInstanceUID not in cited]
+        return standing([one for one in map(read, self.held.values()) if one.Modality == modality])
 
 
 def where(dataset):
@@ -151,7 +156,9 @@ class Chart(RuleBasedStateMachine):
         with self.change():
             [receipt] = self.node.receive(sent)
             if receipt.is_dropped:
-                assert any(gone.patient_id == patient_id for gone in oracle.erased), "promise 9: it was dropped"
+                assert any(gone.patient_id == patient_id for gone in oracle.erased), (
+                    "promise 9: it was dropped"
+                )
                 return
             self.grade(outcome, crash=crash)
             if known := [p for p in oracle.sent if (p.picture, p.patient_id, p.eye, p.study, p.uid) == key]:
@@ -167,9 +174,13 @@ class Chart(RuleBasedStateMachine):
     def start(self, outcome):
         self.photograph(PATIENTS[0], "L", outcome, crash=False)
 
-    @rule(patient_id=st.sampled_from(PATIENTS), eye=st.sampled_from(EYES), outcome=outcomes, crash=st.booleans())
+    @rule(
+        patient_id=st.sampled_from(PATIENTS), eye=st.sampled_from(EYES), outcome=outcomes, crash=st.booleans()
+    )
     def photograph(self, patient_id, eye, outcome, crash):
-        self.arrive(next(self.oracle.clock), patient_id, eye, self.new_uid(), self.new_uid(), outcome, crash=crash)
+        self.arrive(
+            next(self.oracle.clock), patient_id, eye, self.new_uid(), self.new_uid(), outcome, crash=crash
+        )
 
     @needs_photographs
     @rule(number=picks, eye=st.sampled_from(EYES), outcome=outcomes)
@@ -268,7 +279,9 @@ class Chart(RuleBasedStateMachine):
         old, into = self.pick(first), self.pick(second)
         with self.change() as user:
             patients.merge(user, Naming(f"#{old.case}"), Naming(f"#{into.case}"))
-            self.oracle.merged_into[self.oracle.patient(old.patient_id)] = self.oracle.patient(into.patient_id)
+            self.oracle.merged_into[self.oracle.patient(old.patient_id)] = self.oracle.patient(
+                into.patient_id
+            )
 
     @precondition(lambda self: self.oracle.merged_into)
     @rule(number=picks)
@@ -285,7 +298,9 @@ class Chart(RuleBasedStateMachine):
         theirs = [p for p in oracle.sent if oracle.patient(p.patient_id) == oracle.patient(one.patient_id)]
         with self.change() as user:
             forgetting.erase(user, Naming(one.patient_id), "Asked for.")
-            doubted = (p for p in oracle.sent if oracle.in_doubt(p) and set(oracle.doubted_by(p)) & set(theirs))
+            doubted = (
+                p for p in oracle.sent if oracle.in_doubt(p) and set(oracle.doubted_by(p)) & set(theirs)
+            )
             oracle.orphans |= set(doubted)
             oracle.erased, oracle.sent = theirs, [p for p in oracle.sent if p not in theirs]
             for gone in theirs:
@@ -301,9 +316,18 @@ class Chart(RuleBasedStateMachine):
         self.oracle.shadow, self.sr_class = shadow, sr_class
         self.restart()
 
-    @rule(data=st.data(), builds=st.booleans(), meanwhile=st.sampled_from(["", "", "crash", "sign"]), number=picks, verdict=verdicts)
+    @rule(
+        data=st.data(),
+        builds=st.booleans(),
+        meanwhile=st.sampled_from(["", "", "crash", "sign"]),
+        number=picks,
+        verdict=verdicts,
+    )
     def send(self, data, builds, meanwhile, number, verdict):
-        """One batch to each destination, as it happens to be. Something may happen while it is on the wire."""
+        """One batch to each destination, as it happens to be.
+
+        Something may happen while it is on the wire.
+        """
         if builds:
             self.node.sql("UPDATE changes SET not_before = 0")
             self.node.work()
@@ -355,18 +379,20 @@ class Chart(RuleBasedStateMachine):
         # Whatever was made for an erased patient stays as it was, and may have replaced another's report.
         gone = {(p.patient_id, p.study, p.uid) for p in oracle.erased}
         sources = {(p.patient_id, p.study, p.uid): p for p in oracle.sent}
-        standing = {key: [] for key in sources}
+        stands = {key: [] for key in sources}
         for report in map(read, peer.held.values()):
             if report.Modality == "SR" and (key := (*where(report), source_of(report))) not in gone:
                 assert key in sources, "promise 6: a report is not under its photograph's patient and study"
                 assert sources[key].ever_free or content(report)["outcome"] == "withdrawn", "promise 6: doubt"
-                assert {"L": "left", "R": "right"}[sources[key].eye] in report.SeriesDescription, "promise 6: eye"
+                assert {"L": "left", "R": "right"}[sources[key].eye] in report.SeriesDescription, (
+                    "promise 6: eye"
+                )
         for report in peer.standing("SR"):
             if (key := (*where(report), source_of(report))) not in gone:
                 said = content(report)["outcome"]
-                standing[key].append((SAID.get(said, said), report.VerificationFlag == "VERIFIED"))
+                stands[key].append((SAID.get(said, said), report.VerificationFlag == "VERIFIED"))
         for key, one in sources.items():
-            expected, found = oracle.result(one), standing[key]
+            expected, found = oracle.result(one), stands[key]
             assert len(found) <= 1, f"promise 3: several results stand for case {one.case}"
             verdict = next((result for result in found if result[0] != "withdrawn"), None)
             promise = 7 if expected and expected[1] else 3
@@ -376,7 +402,9 @@ class Chart(RuleBasedStateMachine):
         gone = {(p.patient_id, p.study) for p in self.oracle.erased}
         for visit, results in self.visits().items():
             pages = [one for one in peer.standing("DOC") if where(one) == visit]
-            live = [one.EncapsulatedDocument.decode() for one in pages if "WITHDRAWN" not in one.SeriesDescription]
+            live = [
+                one.EncapsulatedDocument.decode() for one in pages if "WITHDRAWN" not in one.SeriesDescription
+            ]
             if visit not in gone:
                 assert len(pages) <= 1 and len(live) == bool(results), f"promise 3: the summaries of {visit}"
                 for page in live:
@@ -384,17 +412,19 @@ class Chart(RuleBasedStateMachine):
 
     def check_rejections(self, peer):
         notes = (one for one in map(read, peer.held.values()) if one.Modality == "KO")
-        rejected = {e.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for one in notes for e in one.ContentSequence}
+        rejected = {
+            e.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for one in notes for e in one.ContentSequence
+        }
         withdrawn = {(p.patient_id, p.study, p.uid) for p in self.oracle.sent if p.withdrawal}
         gone = {(p.patient_id, p.study, p.uid) for p in self.oracle.erased}
-        standing = {report.SOPInstanceUID for report in peer.standing("SR")}
+        current = {report.SOPInstanceUID for report in peer.standing("SR")}
         for report in (one for one in map(read, peer.held.values()) if one.Modality == "SR"):
             key = (*where(report), source_of(report))
             if content(report)["outcome"] == "withdrawn" or key in gone:
                 continue
             if key in withdrawn:
                 assert report.SOPInstanceUID in rejected, "promise 3: a withdrawn result is not rejected"
-            elif report.SOPInstanceUID in standing:
+            elif report.SOPInstanceUID in current:
                 assert report.SOPInstanceUID not in rejected, "promise 3: the current result is rejected"
 
     def check_lists(self):
@@ -402,7 +432,9 @@ class Chart(RuleBasedStateMachine):
         suspected = {by_case[one.case] for one in self.oracle.sent if self.oracle.needs_referral(one)}
         assert {by_case[case] for case in self.node.referrals()} == suspected, "promise 8"
         held = {by_case[one.case] for one in self.oracle.sent if self.oracle.is_held(one)}
-        assert {by_case[case] for case, reason in self.node.worklist() if reason == "hold"} == held, "promise 6"
+        assert {by_case[case] for case, reason in self.node.worklist() if reason == "hold"} == held, (
+            "promise 6"
+        )
 
 
 def explore(node, *, runs, steps, machine=Chart, seeded=True, shrink=False):

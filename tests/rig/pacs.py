@@ -7,7 +7,7 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification
 
 from tests.rig.basics import LOOPBACK, free_port
-from tests.rig.photographs import read
+from tests.rig.photographs import predecessors_of, read
 
 NATIVE = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 
@@ -53,3 +53,9 @@ class Pacs:
 
     def objects(self, modality=None):
         return [found for found in map(read, self.stored) if modality in (None, found.Modality)]
+
+
+def standing(objects):
+    """Those that no other replaces, each once."""
+    cited = {name for one in objects for name in predecessors_of(one)}
+    return list({one.SOPInstanceUID: one for one in objects if one.SOPInstanceUID not in cited}.values())
