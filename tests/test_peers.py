@@ -20,7 +20,7 @@ def test_storescu_to_the_node_to_orthanc(new_node, orthanc, database_url, tmp_pa
     assert all(check["ok"] for check in node.json("check", code=0))
     sources = [
         photograph(),
-        photograph(blurred(), SOPClassUID=uid.VLPhotographicImageStorage),
+        photograph(blurred(), PatientID="SECOND", SOPClassUID=uid.VLPhotographicImageStorage),
         uncompressed(picture(1, "R"), SOPClassUID=uid.SecondaryCaptureImageStorage, ImageLaterality="R"),
     ]
     files = [saved(source, tmp_path / f"{number}.dcm") for number, source in enumerate(sources)]

@@ -200,6 +200,29 @@ def test_a_headers_orientation_says_where_the_top_is_and_leaves_the_pixels(orien
             assert photo.pixels[round(32 - 24 * np.cos(angle)), round(32 + 24 * np.sin(angle)), channel] > 200
 
 
+@pytest.mark.parametrize("orientation", [3, 5, 6, 8])
+def test_a_wrapped_jpeg_gives_its_files_result_with_outlines_on_the_stored_pixels(
+    model, orientation, tmp_path
+):
+    stream, objects = turned(EYE, orientation)
+    (tmp_path / "turned.jpg").write_bytes(stream)
+    [expected] = grade(model, list(file_subjects(tmp_path / "turned.jpg")))
+    mark = Image.new("1", EYE.size)
+    mark.putpixel((round(expected.disc.x), round(expected.disc.y)), 1)
+    stored_at = mark.transpose(TURNS[orientation][0]).getbbox()[:2]
+    for [found] in (findings(model, data) for data in objects):
+        assert (found.outcome, found.eye_seen) == (expected.outcome, expected.eye_seen)
+        assert (found.probability, found.vcdr) == pytest.approx(
+            (expected.probability, expected.vcdr), abs=0.05
+        )
+        assert tuple(np.mean(found.disc.outline, axis=0)) == pytest.approx(stored_at, abs=10)
+
+
+def test_a_long_thin_picture_is_ungradable(model):
+    [finding] = findings(model, uncompressed(np.tile(RGB[400:500, 150:750], (1, 100, 1))))
+    assert finding.outcome is Outcome.UNGRADABLE
+
+
 @pytest.mark.parametrize(("side", "options"), [(3104, {}), (3101, {}), (3103, {"num_resolutions": 2})])
 def test_a_large_photograph_is_reduced_alike_in_every_encoding(model, side, options):
     large = retina(side)

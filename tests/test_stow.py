@@ -155,8 +155,9 @@ class Archive(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.server.bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.server.answer:
-            self.reply(*self.server.answer)
+        answer = self.server.answer
+        if answer := answer(self.server.bodies[-1]) if callable(answer) else answer:
+            self.reply(*answer)
 
     def log_message(self, *_):
         pass
@@ -217,6 +218,27 @@ def test_a_wrong_address_or_token_is_the_destinations_trouble(archive, answer):
         stow.send(PARCEL, b"")
 
 
+@pytest.mark.parametrize("poisoned", [(502,), None], ids=["502", "reset"])
+def test_an_object_that_the_archive_chokes_on_fails_alone(new_node, archive, poisoned):
+    def answer(body):
+        uid = read(body.partition(b"\r\n\r\n")[2].rpartition(b"\r\n--")[0]).SOPInstanceUID
+        return poisoned if uid == SOURCE.SOPInstanceUID else (200, receipt(instance=uid))
+
+    archive.answer = answer
+    node = new_node(
+        destinations=[
+            {"name": "web", "url": f"http://{LOOPBACK}:{archive.server_port}", "send": ["original"]}
+        ]
+    )
+    node.receive(SOURCE, photograph(), photograph())
+    wait_for(lambda: node.deliver() or not node.sql("SELECT id FROM deliveries WHERE state = 'waiting'"))
+    assert node.sql("SELECT state FROM deliveries ORDER BY id") == [
+        ("failed",),
+        ("delivered",),
+        ("delivered",),
+    ]
+
+
 def test_an_outage_is_not_counted_against_one_object_after_another(archive):
     archive.answer, archive.search = (502,), 502
     with transport(archive.server_port) as stow:
@@ -229,7 +251,7 @@ def test_an_outage_is_not_counted_against_one_object_after_another(archive):
 
 
 def test_an_upload_may_take_longer_than_the_wait_for_an_answer(archive, stack, monkeypatch):
-    monkeypatch.setattr("retigon_node.delivery.stow.ANSWER_SECONDS", 1.5)
+    monkeypatch.setattr("retigon_node.delivery.http.SILENCE_SECONDS", 1.5)
     archive.answer, started = (200, receipt()), time.monotonic()
     with transport(slow_link(stack, archive.server_port, 1_000_000)) as stow:
         assert (
