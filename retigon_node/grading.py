@@ -36,14 +36,14 @@ class Subject:
 
 
 class Frames:
-    """A DICOM object, parsed once for all its frames. Raises `UnreadableError` if it cannot be."""
+    """A data set or a stored file's bytes, parsed once for all its frames. Raises `UnreadableError`."""
 
     def __init__(self, source: "bytes | Dataset") -> None:
         # pydicom takes a fifth of a second to import, which a folder of JPEG files need not pay.
         from retigon_node.dicom.header import read_header
-        from retigon_node.dicom.parse import parse
+        from retigon_node.dicom.parse import parse_stored
 
-        self.dataset = parse(source) if isinstance(source, bytes) else source
+        self.dataset = parse_stored(source) if isinstance(source, bytes) else source
         self.header = read_header(self.dataset)
 
     def subject(self, frame: int, side: int = WORKING_SIDE) -> Subject:
@@ -80,7 +80,9 @@ def file_subjects(path: Path) -> Iterator[Subject]:
     """Each frame of a DICOM file, or each page of an image file."""
     data = read_file(path)
     if is_dicom(data):
-        yield from dicom_subjects(data)
+        from retigon_node.dicom.parse import parse
+
+        yield from dicom_subjects(parse(data))
         return
     image = open_image(data)
     for page in range(count_pages(image)):

@@ -53,6 +53,7 @@ class Identity:
 class Header:
     """The attributes of a source object that the node uses, tidied. An absent one is empty.
 
+    Text is at most 256 characters, except in headers that release 0.1.0 stored.
     It is stored as JSON, so a new field needs a default.
     """
 

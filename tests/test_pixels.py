@@ -324,12 +324,12 @@ def test_an_impossible_size_is_refused_before_decoding(model):
     assert "80 megapixels" in finding.reason
 
 
-def test_a_deflated_object_past_the_limit_is_refused(monkeypatch):
+def test_a_deflated_object_past_the_limit_is_refused(monkeypatch, tmp_path):
     dataset = uncompressed(np.zeros_like(RGB))
     dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     monkeypatch.setattr("retigon_node.dicom.structure.MAX_OBJECT_BYTES", 2**20)
     with pytest.raises(UnreadableError, match="above the limit"):
-        next(dicom_subjects(encoded(dataset)))
+        next(file_subjects(saved(dataset, tmp_path / "deflated.dcm")))
 
 
 SMALL = encoded(

@@ -17,7 +17,9 @@ from retigon_node.dicom.parse import parse
 from retigon_node.dicom.structure import MAX_DEPTH, MAX_ITEMS
 from retigon_node.errors import UnreadableError
 from retigon_node.findings import Finding, Outcome
+from retigon_node.grading import Frames
 from retigon_node.headers import Header
+from retigon_node.intake.accept import Origin, receive
 from retigon_node.records import Kind, Result
 from retigon_node.reports.document import Site
 from retigon_node.reports.structured import structured_report
@@ -74,6 +76,17 @@ def test_a_truncated_sequence_is_refused_unless_it_is_a_vendors_own(cut):
     with pytest.raises(UnreadableError, match="a sequence is cut short"):
         parse(with_element(SMALL, sequence(REGION, items)))
     assert read_header(parse(with_element(SMALL, sequence(PRIVATE, items)))).patient_id == "DEMO-1"
+
+
+def test_a_photograph_that_was_stored_under_wider_limits_still_opens():
+    assert Frames(with_element(SMALL, nested(MAX_DEPTH + 1, defined=True))).subject(0).photo
+
+
+def test_a_sender_is_told_not_to_send_a_damaged_object_again(node):
+    for element in (sequence(REGION, entry(b"\x08\0\0\x01SH\x04\0CO")[:-1]), nested(3000, defined=True)):
+        assert (
+            receive(node.store, node.settings, with_element(SMALL, element), Origin("test")).status == 0xC000
+        )
 
 
 @pytest.mark.parametrize("length", range(60, 96, 6))

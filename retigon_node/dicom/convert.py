@@ -8,7 +8,7 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 
-from retigon_node.dicom.parse import parse
+from retigon_node.dicom.parse import parse_stored
 
 
 def keep_bytes(dataset: Dataset) -> None:
@@ -25,7 +25,7 @@ def keep_bytes(dataset: Dataset) -> None:
 
 def uncompressed(data: bytes, *, implicit: bool) -> bytes:
     """A file's data set in Little Endian, with the same text bytes and the same SOP Instance UID."""
-    dataset = parse(data)
+    dataset = parse_stored(data)
     keep_bytes(dataset)
     if dataset.file_meta.TransferSyntaxUID.is_compressed:
         dataset.decompress(generate_instance_uid=False, decoding_plugin="pillow")

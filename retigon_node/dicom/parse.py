@@ -17,6 +17,11 @@ def parse(data: bytes, scale: int = 1) -> Dataset:
     if not is_dicom(data):
         raise UnreadableError("not a DICOM file")
     check_structure(data, scale)
+    return parse_stored(data)
+
+
+def parse_stored(data: bytes) -> Dataset:
+    """Read a file that the node has accepted, perhaps under an earlier release's wider limits."""
     try:
         return dcmread(io.BytesIO(data))
     except MemoryError:
