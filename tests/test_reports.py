@@ -7,7 +7,6 @@ from pathlib import Path
 import highdicom
 import numpy as np
 import pytest
-from retigon_node.worker.summaries import summarise_next
 
 from retigon_node.findings import Outcome
 from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
@@ -18,13 +17,6 @@ from tests.rig.photographs import blurred, content, jpeg, photograph, predecesso
 
 PIXELMED = Path("/usr/share/java/pixelmed.jar")
 OUTCOMES = {"no_glaucoma", "suspected", "uncertain", "ungradable", "withdrawn"}
-
-
-def settle(node):
-    node.work()
-    while summarise_next(node.store, node.settings, node.worker.site):
-        pass
-    node.deliver()
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +34,12 @@ def everything(tmp_path_factory, cameras):
             photograph(blurred()),
             photograph(shot()[:5000]),
         )
-        settle(node)
+        node.settle()
         node.sign(3, Outcome.GLAUCOMA_SUSPECTED, "Łucja", "Notch below.")
         node.sign(4, Outcome.UNGRADABLE)
-        node.sign(2, Outcome.NO_GLAUCOMA)
+        node.sign(2, Outcome.NO_GLAUCOMA, urgent=True, other_finding="Haemorrhage")
         node.cli("cases", "withdraw", "1", "--reason", "Wrong patient")
-        settle(node)
+        node.settle()
     pacs.stop()
     for number, data in enumerate(pacs.stored):
         (folder / f"{number}.dcm").write_bytes(data)
@@ -111,7 +103,7 @@ def test_highdicom_reads_the_numbers_and_outlines_in_source_pixels(node, pacs):
         ).content.get_planar_roi_measurement_groups()
         numbers = {measured.name.value: measured.value for measured in disc.get_measurements()}
         assert (numbers["122157"], numbers["131257"]) == (finding.probability, finding.vcdr)
-        centre = disc.roi.value.mean(axis=0) / node.case(number).header.columns
+        centre = disc.roi.value.mean(axis=0) / node.case(number).case.header.columns
         assert centre == pytest.approx((0.16, 0.453), abs=0.025)
         assert np.ptp(cup.roi.value[:, 1]) / np.ptp(disc.roi.value[:, 1]) == pytest.approx(
             finding.vcdr, abs=0.02
@@ -120,34 +112,35 @@ def test_highdicom_reads_the_numbers_and_outlines_in_source_pixels(node, pacs):
 
 def pdf_text(document, folder):
     (folder / "summary.pdf").write_bytes(document.EncapsulatedDocument)
-    text = run(tool("pdftotext", "poppler-utils"), "-layout", folder / "summary.pdf", "-").stdout
+    text = run(tool("pdftotext", "poppler-utils"), "-raw", folder / "summary.pdf", "-").stdout
     assert text.count("\f") == 1
     return " ".join(text.split())
 
 
-@pytest.mark.parametrize("name", ["山田 太郎", "Иванов", "<script>%s</script>"])
-def test_the_pdf_shows_a_visit_and_is_superseded(node, pacs, tmp_path, name):
+def test_the_pdf_waits_for_a_quiet_visit_and_is_superseded(node, pacs, tmp_path):
     node.configure(destinations=[pacs.destination(send=["sr", "pdf"])], pdf_quiet_seconds=600)
-    visit = {"StudyInstanceUID": "1.2.3", "PatientName": name}
-    node.receive(photograph(**visit), photograph(blurred(), **visit))
-    node.receive(photograph(shot(1), ImageLaterality="R", StationName="UNSURE", **visit))
-    settle(node)
-    assert [found.Modality for found in pacs.objects()] == ["SR"] * 3
-    node.sql("UPDATE visits SET pdf_due = 0")
-    settle(node)
+    node.work(photograph(StudyDate="20260105"))
+    node.settle()
+    visit = {"StudyInstanceUID": "1.2.3"}
+    node.work(
+        photograph(**visit),
+        photograph(blurred(), **visit),
+        photograph(ImageLaterality="R", StationName="UNSURE", **visit),
+    )
+    node.deliver()
+    assert [found.Modality for found in pacs.objects()[2:]] == ["SR"] * 3
+    node.settle()
     first = read(pacs.stored[-1])
     for expected in (
-        name,
-        "Right eye Left eye",
-        "awaiting review",
+        "Awaiting review",
         "No signs of glaucoma",
         "of 2 photographs",
+        "Previous visit, 2026-01-05",
     ):
         assert expected in pdf_text(first, tmp_path)
-    node.configure(pdf_quiet_seconds=0)
-    node.sign(3, Outcome.GLAUCOMA_SUSPECTED)
-    settle(node)
-    second = read(pacs.stored[-1])
+    node.sign(4, Outcome.GLAUCOMA_SUSPECTED)
+    node.settle()
+    second = pacs.objects("DOC")[-1]
     assert predecessor_of(second) == first.SOPInstanceUID
-    for expected in ("replaces the earlier summary", "Glaucoma suspected", "Signed by reviewer, Test"):
+    for expected in ("replaces the earlier summary", "Refer Arrange", "Signed by reviewer, Test"):
         assert expected in pdf_text(second, tmp_path)

@@ -49,7 +49,7 @@ def _blurred(jpeg: bytes) -> bytes:
 
 
 def _lines(content: Dataset) -> Iterator[tuple[str, str]]:
-    """The findings in a report's content tree. Its numbers are for machines; the summary has them for people."""
+    """The findings in a report's content tree. Its summary has the numbers."""
     for entry in content.get("ContentSequence", ()):
         name = entry.ConceptNameCodeSequence[0].CodeMeaning if "ConceptNameCodeSequence" in entry else ""
         if entry.ValueType == "CODE" and entry.RelationshipType == "CONTAINS" and name != "Finding":
