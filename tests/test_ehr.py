@@ -1,6 +1,6 @@
 """A visit's whole life, as health records that are not ours receive it."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cache
 
 import hl7
@@ -8,10 +8,12 @@ import pytest
 from hl7apy.consts import VALIDATION_LEVEL
 from hl7apy.parser import parse_message
 
+from retigon_node.chart.plan import Missing
 from retigon_node.findings import Outcome
 from retigon_node.services import corrections, patients
 from retigon_node.services.corrections import Target
 from retigon_node.services.patients import Naming
+from tests.rig.machine_with_records import ChartWithRecords
 from tests.rig.medplum import Medplum
 from tests.rig.photographs import photograph
 
@@ -170,3 +172,17 @@ def test_each_destination_has_its_own_settings(node, ehr):
     assert report["presentedForm"][0]["data"].startswith("JVBER")
     [patient] = ehr.resources(report["subject"]["reference"])
     assert patient["identifier"][0]["value"] == "1,2"
+
+
+@pytest.mark.parametrize("forgetful", [False, True])
+def test_the_state_machine_notices_an_eye_that_is_not_retracted(new_node, stack, monkeypatch, forgetful):
+    monkeypatch.setattr(ChartWithRecords, "node", new_node())
+    if forgetful:
+        monkeypatch.setattr(Missing, "sides_told", frozenset())
+    stack.callback((machine := ChartWithRecords()).teardown)
+    machine.start("glaucoma_suspected")
+    machine.retake(0, "R", "no_glaucoma")
+    machine.settle()
+    machine.withdraw_or_restore(0)
+    with pytest.raises(AssertionError, match=r"^promise 3") if forgetful else nullcontext():
+        machine.settle()

@@ -65,6 +65,7 @@ def test_pixelmed_finds_no_error(everything):
     java = [
         tool("java", "libpixelmed-java"),
         *limits,
+        "-XX:TieredStopAtLevel=1",
         "-cp",
         need(PIXELMED.exists() and PIXELMED, "libpixelmed-java"),
     ]

@@ -71,4 +71,4 @@ def fhir(content: VisitContent, _: Site, settings: Settings) -> Built:
 
     destination, pdf = _addressed(content, settings)
     assert isinstance(destination, FhirDestination)
-    return Built(content.series, {}, transaction(content, settings.advice, destination, pdf), "json")
+    return Built(secrets.token_hex(10), {}, transaction(content, settings.advice, destination, pdf), "json")
