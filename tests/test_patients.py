@@ -49,12 +49,11 @@ def test_a_signature_survives_a_correction_in_orthanc_and_amendments_during_its_
     reports("Z4711", 1)
     node.sign(1, Outcome.NO_GLAUCOMA)
     before = reports("Z4711", 2)
-    change = {
-        "Replace": {"PatientID": "Z4712"},
-        "Force": True,
-        "Keep": ["SOPInstanceUID", "SeriesInstanceUID"],
-    }
-    forward(orthanc.call("POST", f"/studies/{study}/modify", json=change).json()["ID"])
+    # Orthanc gives every object a new UID, the node's own reports included.
+    [patient] = orthanc.call("GET", "/patients").json()
+    orthanc.call("POST", f"/patients/{patient}/modify", json={"Replace": {"PatientID": "Z4712"}, "Force": True})
+    [corrected] = set(orthanc.call("GET", "/studies").json()) - {study}
+    forward(corrected)
     wait_for(lambda: node.worklist() == [(2, "hold")])
     assert (len(node.sql("SELECT id FROM cases")), node.referrals()) == (2, [])
 
@@ -67,6 +66,14 @@ def test_a_signature_survives_a_correction_in_orthanc_and_amendments_during_its_
     orthanc.start()
     assert told(before + reports("Z4712", 4)) == [("Z4712", "suspected", "VERIFIED")]
     assert (node.referrals(), node.worklist()) == ([2], [])
+
+
+@pytest.mark.parametrize(
+    "change", [{"PatientID": "z4711"}, {"IssuerOfPatientID": "X"}, {"PatientBirthDate": ""}, {"PatientName": "Q^A"}]
+)
+def test_visits_are_one_patients_only_when_everything_agrees(node, change):
+    node.receive(photograph(**ANNA), photograph(**ANNA | {"PatientName": "Quellmalz^Anna^^"}), photograph(**ANNA | change))
+    assert [node.case(number).case.patient for number in (1, 2, 3)] == [1, 1, 2]
 
 
 def test_silence_and_a_booking_carry_over_a_corrected_name(either, pacs):

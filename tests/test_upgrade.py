@@ -93,7 +93,7 @@ def assert_whole(node, backup):
 def test_it_opens_whole_and_nothing_delivered_is_made_again(upgraded, pacs, backup):
     assert_whole(upgraded, backup)
     with closing(sqlite3.connect(backup / "retigon.db")) as old:
-        query = "SELECT sop_instance_uid FROM objects o JOIN deliveries ON o.id = object_id WHERE state = 'waiting'"
+        query = "SELECT sop_instance_uid FROM objects o, deliveries WHERE o.id=object_id AND state='waiting'"
         waiting = [uid for (uid,) in old.execute(query)]
     with upgraded.store.write() as db:
         changed(

@@ -111,6 +111,11 @@ def new_tables() -> None:
         link("case_id", "cases"),
         sa.Column("decision_id", Key),
     )
+    uids = (
+        required(f"{name}_uid", sa.Text())
+        for name in ("study", "series", "sop_class", "sop_instance", "source")
+    )
+    create("renumbered", *uids, sa.UniqueConstraint("study_uid", "sop_instance_uid"))
     create("tombstones", sa.Column("hash", sa.Text(), nullable=False, unique=True))
     add("decisions", required("urgent", sa.Boolean(), False), required("other_finding", sa.Text(), ""))
 

@@ -31,6 +31,7 @@ from retigon_node.store.tables.chart import (
     objects,
     referral_steps,
     referrals,
+    renumbered,
     reviews,
     tombstones,
 )
@@ -159,6 +160,8 @@ def _drop_results(db: Connection, visit_id: int, case_ids: Sequence[int]) -> Non
         db.execute(delete(table).where(table.c.case_id.in_(case_ids)))
     used = select(handlings.c.id).where(handlings.c.step_id == referral_steps.c.id).exists()
     db.execute(delete(referral_steps).where(referral_steps.c.id.in_(steps), ~used))
+    study = select(chart.visits.c.study_uid).where(chart.visits.c.id == visit_id)
+    db.execute(delete(renumbered).where(renumbered.c.study_uid.in_(study)))
     db.execute(delete(events).where(events.c.case_id.in_(case_ids), ~events.c.audited))
 
 

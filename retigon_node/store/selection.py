@@ -87,7 +87,7 @@ def _of_visits(db: Connection, wanted: Selection) -> list[Any]:
 def _selected(db: Connection, wanted: Selection) -> Select[Any]:
     query = select(cases.c.id).where(cases.c.place != ERASED)
     if of_visits := _of_visits(db, wanted):
-        query = query.join(visits).outerjoin(identities).where(*of_visits)
+        query = query.join_from(cases, visits).outerjoin_from(visits, identities).where(*of_visits)
     if wanted.outcome is not None:
         query = query.where(cases.c.outcome == wanted.outcome)
     if wanted.ids:

@@ -7,16 +7,17 @@ from functools import lru_cache, partial
 
 from retigon_node.chart.contents import PhotographContent, VisitContent
 from retigon_node.chart.facts import Case, CaseState
-from retigon_node.chart.formats import PHOTOGRAPHS, Format
+from retigon_node.chart.formats import PHOTOGRAPHS, Format, Scope
 from retigon_node.chart.plan import WITHDRAWN, Missing
 from retigon_node.chart.standing import Standing
 from retigon_node.errors import DamagedFileError
+from retigon_node.headers import Reference
 from retigon_node.images import Photo
 from retigon_node.records import Result, reference_in
 from retigon_node.reports.document import Site
 from retigon_node.services.reconcile import planned, reconcile
 from retigon_node.settings import Settings
-from retigon_node.store import facts, outbox, patients, queue
+from retigon_node.store import facts, outbox, patients, queue, renumbered
 from retigon_node.store.database import Db, Store
 from retigon_node.store.outbox import Made
 from retigon_node.store.queue import Building
@@ -36,6 +37,17 @@ class Stock:
 
     made: list[Made] = field(default_factory=list)
     kept: list[Made] = field(default_factory=list)
+
+
+def _predecessors(db: Db, standing: Standing, missing: Missing) -> tuple[Reference, ...]:
+    """The DICOM objects that it replaces, with any copies that the archive has made of earlier reports."""
+    own = [reference_in(uid, envelope) for uid, envelope in outbox.addresses(db, missing.replaces)]
+    copies = [case for case in standing.visit.cases if case.picture and missing.case_id in (None, case.id)]
+    if not copies or missing.format.scope is Scope.REJECTION:
+        return tuple(own)
+    same = (case for case in (*copies, *standing.visit.relatives) if case.picture == copies[0].picture)
+    sources = {case.header.sop_instance_uid for case in same} if missing.case_id else {""}
+    return (*own, *renumbered.in_study(db, copies[0].header.study_uid, sources))
 
 
 class Workshop:
@@ -76,8 +88,7 @@ class Workshop:
         self, db: Db, standing: Standing, missing: Missing, photo: Callable[[Case], Photo | None]
     ) -> Content:
         withdrawn = missing.basis == WITHDRAWN
-        replaced = () if missing.series else outbox.addresses(db, missing.replaces)
-        predecessors = tuple(reference_in(uid, envelope) for uid, envelope in replaced)
+        predecessors = () if missing.series else _predecessors(db, standing, missing)
         if missing.case_id:
             photograph = standing.photograph(missing.case_id)
             case = photograph.case

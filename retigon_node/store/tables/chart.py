@@ -195,6 +195,15 @@ deliveries = table(
     Index(None, "state", "destination", "not_before", "id"),
 )
 
+renumbered = table(
+    "renumbered",
+    *(
+        required(name, Text)
+        for name in ("study_uid", "series_uid", "sop_class_uid", "sop_instance_uid", "source_uid")
+    ),
+    UniqueConstraint("study_uid", "sop_instance_uid"),
+)
+
 commitments = table(
     "commitments",
     link("delivery_id", "deliveries", index=True),
