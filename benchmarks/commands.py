@@ -75,7 +75,7 @@ def main(table=None):
     with Bench() as bench:
         analyze(bench)
         for factor in (1, 10):
-            bulk(bench, streams(), 100 * factor)
+            bulk(bench, streams(count=30 * factor), 30 * factor)
             if table:
                 studies(bench, table, 200 * factor)
 

@@ -8,14 +8,16 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import cv2
 import numpy as np
 import psutil
 from PIL import Image, ImageOps
 
+from retigon_node.dicom.build import new_uid
 from retigon_node.log import configure_logging
 from tests.rig.basics import LOOPBACK, free_port, is_listening, run, tool, wait_for
 from tests.rig.node import Node
-from tests.rig.photographs import jpeg, photograph, retina, saved
+from tests.rig.photographs import jpeg, photograph, retina, saved, under_flash
 from tests.rig.servers import on_loopback
 
 SIX_MEGAPIXELS = (3000, 2000)
@@ -39,20 +41,38 @@ def timed(action, repeats=1):
 
 
 def pictures(size=SIX_MEGAPIXELS, folder=None, count=8):
-    """A folder's JPEG files or else the sample, with a sensor's noise so they compress like real ones."""
-    files, rng = sorted(Path(folder).glob("*.jp*g"))[:count] if folder else [], np.random.default_rng(0)
-    for image in map(Image.open, files) if files else (retina().rotate(3 * n) for n in range(count)):
-        pixels = np.asarray(ImageOps.pad(image.convert("RGB"), size, Image.Resampling.BICUBIC))
-        noise = rng.normal(0, 2, (*pixels.shape[:2], 1)).astype(np.float32) * (pixels[..., :1] > 20)
-        yield Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8))
+    """All different: a folder's JPEG files or else the sample, each under a flash of its own.
+
+    They get a sensor's noise, so that they compress like real ones.
+    """
+    files = sorted(Path(folder).glob("*.jp*g")) if folder else []
+    noise = np.random.default_rng(0).normal(0, 3.6, (size[1], size[0], 1)).astype(np.int8).repeat(3, axis=2)
+    for number in range(count):
+        source = Image.open(files[number % len(files)]) if files else retina(700).rotate(number % 25 - 12)
+        small = under_flash(
+            np.asarray(ImageOps.pad(source.convert("RGB"), (900, 900 * size[1] // size[0]))), number
+        )
+        pixels = cv2.resize(small, size, interpolation=cv2.INTER_CUBIC)
+        lit = cv2.resize((small[..., 0] > 20).view(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+        yield Image.fromarray(cv2.add(pixels, noise, pixels, lit, cv2.CV_8U))
 
 
-def streams(size=SIX_MEGAPIXELS, folder=None):
-    return [jpeg(picture, quality=91) for picture in pictures(size, folder)]
+def streams(size=SIX_MEGAPIXELS, folder=None, count=8):
+    return [jpeg(picture, quality=91) for picture in pictures(size, folder, count)]
 
 
 def camera_files(folder, jpegs, count):
-    return [saved(photograph(jpegs[n % len(jpegs)]), folder / f"{n:05}.dcm") for n in range(count)]
+    """Two for each patient, of no stated side. A picture that is used again is held, if it is graded."""
+    files, visit = [], {}
+    for number in range(count):
+        if number % 2 == 0:
+            visit = {"StudyInstanceUID": new_uid(), "PatientID": new_uid()[-12:], "ImageLaterality": ""}
+        # A comment of its own, so that intake does not know it by its bytes.
+        stream = (
+            jpegs[number % len(jpegs)][:-2] + b"\xff\xfe\0\x12" + os.urandom(8).hex().encode() + b"\xff\xd9"
+        )
+        files.append(saved(photograph(stream, **visit), folder / f"{number:05}.dcm"))
+    return files
 
 
 def storescu(port, called, files, *, no_delay=True):

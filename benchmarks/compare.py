@@ -24,13 +24,11 @@ from retigon_node.images import decode, open_image
 from retigon_node.model.bundle import load_bundle
 from retigon_node.model.pipeline import Model
 from retigon_node.model.runtime import Runtime
-from retigon_node.store.tables.chart import Priority
 from tests.rig.basics import free_port, is_listening, wait_for
-from tests.rig.photographs import photograph
 from tests.rig.servers import Orthanc
 
-LONE_PHOTOGRAPHS = 30
-BACKLOG = 10_000
+WARM_UP, LONE_PHOTOGRAPHS = 10, 30
+FOR_THE_NODE, FOR_THE_OTHERS = 300, 100
 
 
 def measure(name, bench, sink, jpegs, *, port, called, pids, count):
@@ -40,12 +38,18 @@ def measure(name, bench, sink, jpegs, *, port, called, pids, count):
         expected, started = len(sink.reports) + len(files), time.perf_counter()
         storescu(port, called, files)
         wait_for(lambda: len(sink.reports) == expected, 600, 0.02)
-        return max(sink.reports[-1:] + sink.pictures[-1:] * (len(files) > 1)) - started
+        last_picture = sink.pictures[-1] if sink.pictures and len(files) > 1 else 0
+        return max(sink.reports[-1], last_picture) - started
 
-    send(camera_files(bench.place(), jpegs, 10))
-    lone = [time.sleep(0.2) or send([file]) for file in camera_files(bench.place(), jpegs, LONE_PHOTOGRAPHS)]
-    files, processes = camera_files(bench.place(), jpegs, count), family(*pids)
+    first = WARM_UP + LONE_PHOTOGRAPHS
+    files = camera_files(bench.place(), jpegs, first + count)
     os.sync()
+    send(files[:WARM_UP])
+    lone = []
+    for file in files[WARM_UP:first]:
+        time.sleep(0.2)
+        lone.append(send([file]))
+    files, processes = files[first:], family(*pids)
     with watching(lambda: (megabytes(processes), megabytes(processes, "rss")), 2) as memory:
         rate = count / send(files)
     median, slow = np.percentile(lone, (50, 95))
@@ -69,7 +73,9 @@ def plain(jpegs):
     with Bench() as bench:
         sink, port = bench.sink(), free_port()
         pids = [baseline(bench, "listen", port, sink.port)]
-        return measure("Plain service", bench, sink, jpegs, port=port, called="PLAIN", pids=pids, count=100)
+        return measure(
+            "Plain service", bench, sink, jpegs, port=port, called="PLAIN", pids=pids, count=FOR_THE_OTHERS
+        )
 
 
 def orthanc(jpegs):
@@ -78,7 +84,14 @@ def orthanc(jpegs):
         server.knows("SINK", sink.port)
         pids = [server.process.pid, baseline(bench, "orthanc", server.url)]
         return measure(
-            "Orthanc and a script", bench, sink, jpegs, port=server.port, called="PACS", pids=pids, count=100
+            "Orthanc and a script",
+            bench,
+            sink,
+            jpegs,
+            port=server.port,
+            called="PACS",
+            pids=pids,
+            count=FOR_THE_OTHERS,
         )
 
 
@@ -87,16 +100,19 @@ def node(jpegs):
         sink = bench.sink()
         node = bench.node(destinations=[sink.destination()]).start()
         pids = [node.process.pid]
-        figures = measure("Node", bench, sink, jpegs, port=node.port, called="RETIGON", pids=pids, count=600)
-        assert {outcome for (outcome,) in node.sql("SELECT outcome FROM cases")} - {"ungradable", "declined"}
-        time.sleep(8)
+        figures = measure(
+            "Node", bench, sink, jpegs, port=node.port, called="RETIGON", pids=pids, count=FOR_THE_NODE
+        )
+        [(scored,)] = node.sql("SELECT count(unfamiliarity) FROM analyses")
+        show("Node: photographs that reached stage 2", 100 * scored / len(sink.reports), "%")
+        time.sleep(6)
         before = cpu_seconds(processes := family(*pids))
-        time.sleep(30)
-        show("Node: idle", 100 * (cpu_seconds(processes) - before) / 30, "% of a core")
+        time.sleep(10)
+        show("Node: idle", 100 * (cpu_seconds(processes) - before) / 10, "% of a core")
         node.stop()
 
         files, reports, started = (
-            camera_files(bench.place(), jpegs, 1),
+            camera_files(bench.place(), jpegs[-1:], 1),
             len(sink.reports),
             time.perf_counter(),
         )
@@ -104,15 +120,6 @@ def node(jpegs):
         wait_for(lambda: is_listening(node.port))
         storescu(node.port, "RETIGON", files)
         show("Node: start to first report", wait_for(lambda: sink.reports[reports:])[0] - started, "s")
-        node.stop()
-
-        for _ in range(BACKLOG):
-            node.receive(photograph(), priority=Priority.BULK)
-        node.receive(*(photograph(stream) for stream in jpegs * 20))
-        processes = family(node.start().process.pid)
-        with watching(lambda: megabytes(processes), 2) as memory:
-            time.sleep(20)
-        show(f"Node: memory (PSS) with a backlog of {BACKLOG:,}", max(memory), "MB")
     return figures
 
 
@@ -121,22 +128,25 @@ def floor_on_one_core(jpegs):
     views = [
         np.ones((1, 3, spec.size, spec.size), np.float32) for spec in (model.segmenter, model.classifier)
     ]
-    for rounds in (1, 25):
+    for some in (jpegs[:WARM_UP], jpegs[:FOR_THE_OTHERS]):
         started = time.perf_counter()
-        for stream in jpegs * rounds:
+        for stream in some:
             decode(open_image(stream))
             model.segment(views[0])  # Stage 1 looks twice.
             model.segment(views[0])
             model.classify(views[1])
-    return len(jpegs) * rounds / (time.perf_counter() - started)
+    return len(some) / (time.perf_counter() - started)
 
 
 def main(folder=None):
-    jpegs, cores = streams(folder=folder), len(os.sched_getaffinity(0))
+    jpegs, cores = (
+        streams(folder=folder, count=WARM_UP + LONE_PHOTOGRAPHS + FOR_THE_NODE + 1),
+        len(os.sched_getaffinity(0)),
+    )
     print(f"{cores} cores; 6-megapixel JPEGs of {np.mean([len(one) for one in jpegs]) / 1e6:.2f} MB")
     ours, stock, scripted = node(jpegs), plain(jpegs), orthanc(jpegs)
     with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
-        floor = sum(pool.map(floor_on_one_core, [jpegs] * cores))
+        floor = sum(pool.map(floor_on_one_core, [jpegs[:FOR_THE_OTHERS]] * cores))
     show("Floor: throughput", floor, "a second")
     show("Throughput, node over plain service", ours[0] / stock[0], "times")
     show("Throughput, node over Orthanc and a script", ours[0] / scripted[0], "times")

@@ -21,6 +21,8 @@ from retigon_node.model.pipeline import Model
 from retigon_node.reports import codes
 from tests.rig.eager import Eager
 
+NO_OUTLINE = ((0.0, 0.0), (1.0, 1.0))
+
 
 def report_on(model, source):
     [finding] = model.examine([working_photo(pixel_array(source, decoding_plugin="pillow"), WORKING_SIDE)])
@@ -29,7 +31,9 @@ def report_on(model, source):
     on = sr.SourceImageForRegion.from_source_image(source)
     group = sr.PlanarROIMeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(uid.generate_uid(), "disc"),
-        referenced_region=sr.ImageRegion("POLYLINE", np.array(finding.disc.outline), on),
+        referenced_region=sr.ImageRegion(
+            "POLYLINE", np.array(finding.disc.outline if finding.disc else NO_OUTLINE), on
+        ),
         measurements=[
             sr.Measurement(name, getattr(finding, field) or 0, unit)
             for field, (name, unit) in codes.MEASUREMENTS.items()

@@ -1,6 +1,7 @@
 """Merging, splitting, correcting and erasing patients, and retention."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -29,15 +30,19 @@ def merge(node, old, into):
 
 
 def test_a_signature_survives_a_correction_in_orthanc_and_amendments_during_its_outage(
-    new_node, orthanc, cameras
+    new_node, orthanc, cameras, tmp_path
 ):
     node = new_node(destinations=[orthanc.destination(send=["sr"])], cameras=cameras)
     node.configure(senders=[{"ae_title": "PACS", "host": "127.0.0.1"}])
-    orthanc.knows("RETIGON", node.port)
+    manual = (Path(__file__).parent.parent / "docs/corrections.md").read_text()
+    (script := tmp_path / "forward.lua").write_text(manual.partition("```lua")[2].partition("```")[0])
+    orthanc.configuration |= {
+        "LuaScripts": [str(script)],
+        "DicomModalities": {"retigon": ["RETIGON", "127.0.0.1", node.port]},
+    }
+    orthanc.stop()
+    orthanc.start()
     node.start("listener", "worker", "delivery")
-
-    def forward(study):
-        orthanc.call("POST", "/modalities/RETIGON/store", json={"Resources": [study], "Synchronous": True})
 
     def reports(patient_id, count):
         return wait_for(
@@ -45,15 +50,15 @@ def test_a_signature_survives_a_correction_in_orthanc_and_amendments_during_its_
         )
 
     orthanc.put(photograph(**ANNA, **POSITIVE))
-    forward(study := orthanc.call("GET", "/studies").json()[0])
     reports("Z4711", 1)
     node.sign(1, Outcome.NO_GLAUCOMA)
     before = reports("Z4711", 2)
     # Orthanc gives every object a new UID, the node's own reports included.
     [patient] = orthanc.call("GET", "/patients").json()
-    orthanc.call("POST", f"/patients/{patient}/modify", json={"Replace": {"PatientID": "Z4712"}, "Force": True})
-    [corrected] = set(orthanc.call("GET", "/studies").json()) - {study}
-    forward(corrected)
+    orthanc.call(
+        "POST", f"/patients/{patient}/modify", json={"Replace": {"PatientID": "Z4712"}, "Force": True}
+    )
+    wait_for(lambda: len(node.sql("SELECT id FROM renumbered")) == 2)
     wait_for(lambda: node.worklist() == [(2, "hold")])
     assert (len(node.sql("SELECT id FROM cases")), node.referrals()) == (2, [])
 
@@ -69,10 +74,15 @@ def test_a_signature_survives_a_correction_in_orthanc_and_amendments_during_its_
 
 
 @pytest.mark.parametrize(
-    "change", [{"PatientID": "z4711"}, {"IssuerOfPatientID": "X"}, {"PatientBirthDate": ""}, {"PatientName": "Q^A"}]
+    "change",
+    [{"PatientID": "z4711"}, {"IssuerOfPatientID": "X"}, {"PatientBirthDate": ""}, {"PatientName": "Q^A"}],
 )
 def test_visits_are_one_patients_only_when_everything_agrees(node, change):
-    node.receive(photograph(**ANNA), photograph(**ANNA | {"PatientName": "Quellmalz^Anna^^"}), photograph(**ANNA | change))
+    node.receive(
+        photograph(**ANNA),
+        photograph(**ANNA | {"PatientName": "Quellmalz^Anna^^"}),
+        photograph(**ANNA | change),
+    )
     assert [node.case(number).case.patient for number in (1, 2, 3)] == [1, 1, 2]
 
 

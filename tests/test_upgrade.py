@@ -25,10 +25,12 @@ from retigon_node.store.tables import REVISION, metadata
 from tests.rig.node import PASSWORD
 from tests.rig.photographs import content, predecessor_of, read
 
+FIRST_FORMAT = Path(__file__).parent / "formats/0001.zip"
+
 
 @pytest.fixture
 def backup(tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "formats/0001.zip", folder := tmp_path / "backup")
+    shutil.unpack_archive(FIRST_FORMAT, folder := tmp_path / "backup")
     return folder
 
 

@@ -31,17 +31,16 @@ def _plain(side):
     return np.asarray(retina(side))
 
 
+def under_flash(pixels, number):
+    """Each number lights it unevenly in its own way, which makes it another picture; 0 leaves it as it is."""
+    gain = np.random.default_rng(number).uniform(0.8, 1.05, (5, 5)).astype(np.float32)
+    gain = cv2.resize(gain, pixels.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+    return cv2.multiply(pixels, cv2.merge([gain] * 3), dtype=cv2.CV_8U) if number else pixels
+
+
 def picture(number=0, eye="L", side=900):
-    """Each number is another picture of the eye: 0 the plain one, the others under an uneven flash."""
-    gain = (
-        np.random.default_rng(number).uniform(0.8, 1.05, (5, 5)).astype(np.float32)
-        if number
-        else np.ones((5, 5))
-    )
-    pixels = np.clip(
-        _plain(side) * cv2.resize(gain, (side, side), interpolation=cv2.INTER_CUBIC)[..., None], 0, 255
-    )
-    return Image.fromarray(pixels[:, :: -1 if eye == "R" else 1].astype(np.uint8))
+    pixels = under_flash(_plain(side), number)
+    return Image.fromarray(pixels[:, ::-1] if eye == "R" else pixels)
 
 
 @lru_cache(256)
