@@ -34,7 +34,7 @@ MAX_MESSAGE_BYTES = 2**20
 """For all but C-STORE."""
 
 # The states, events and actions of PS3.8 9.2.
-NO_CONNECTION, ESTABLISHED = ("Sta1", "Sta4", "Sta13"), "Sta6"
+IDLE, CONNECTING, ESTABLISHED, CLOSING = "Sta1", "Sta4", "Sta6", "Sta13"
 LOCAL_ABORT, CLOSED, INVALID_PDU = "Evt15", "Evt17", "Evt19"
 ASSOCIATE_RQ, TLS_HANDSHAKE = 1, 0x16
 
@@ -104,8 +104,13 @@ class _Provider(DULServiceProvider):
             self.fault = self.fault or ("it fell silent in the middle of an object" if self.arriving else "")
         return expired
 
+    def _process_recv_primitive(self) -> bool:
+        """Not after an abort, nor behind an event that may be one: the state machine would raise."""
+        may_send = self.event_queue.empty() and self.state_machine.current_state != CLOSING
+        return may_send and super()._process_recv_primitive()
+
     def _is_transport_event(self) -> bool:
-        if self.state_machine.current_state in NO_CONNECTION:
+        if self.state_machine.current_state in (IDLE, CONNECTING, CLOSING):
             return super()._is_transport_event()
         while self.event_queue.empty() and not self._kill_thread and not self._process_recv_primitive():
             if not self.wire.has_unread:
@@ -267,11 +272,11 @@ def _after_transition(event: evt.Event) -> None:
     provider, change = _provider(event.assoc), cast(Any, event)
     if change.action in ("AA-1", "AA-8") and change.fsm_event != LOCAL_ABORT:
         provider.note_fault("it sent a message that is invalid, or out of turn")
-    elif change.action == "AE-6" and change.next_state == "Sta13":
+    elif change.action == "AE-6" and change.next_state == CLOSING:
         provider.note_fault("it asked for another version of the DICOM protocol")
     elif change.fsm_event == LOCAL_ABORT and provider.fault is None:
         provider.note_fault("the node aborted, as it could not serve a request")
-    if change.next_state == "Sta1":
+    if change.next_state == IDLE:
         provider.bell.close()
         provider.ringer.close()
         if event.assoc.is_acceptor and not event.assoc.requestor.primitive:
