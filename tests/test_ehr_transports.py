@@ -153,6 +153,14 @@ def test_a_patient_without_an_id_is_not_sent(running, kind):
     assert "patients correct" in said.cause
 
 
+def test_a_probe_notices_a_receiver_that_turns_the_node_away(running, monkeypatch):
+    monkeypatch.setattr(mllp, "REFUSAL_SECONDS", 60)
+    receiver = running(Receiver())
+    receiver.server.verify_request = lambda *_: False
+    with pytest.raises(PeerError, match="hangs up"):
+        connect(receiver).probe()
+
+
 def test_a_probe_files_nothing(running):
     receiver, server = running(Receiver()), running(FhirServer(lambda request: (200, SEARCHED)))
     connect(receiver).probe()

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from retigon_node.chart.standing import Recommendation
 from retigon_node.findings import Eye, Outcome, Saliency
 from retigon_node.records import Result
 from retigon_node.reports import panels, picture, score, wording
@@ -116,6 +119,12 @@ def test_a_visit_has_one_recommendation_in_the_sites_words(cases, words):
         recall_months=24, routine_recall="Back in\n {months} months.", refer="Go.", retake="Again."
     )
     assert str(advised(stands(*(case(n, *one) for n, one in enumerate(cases, 1))), advice)) == words
+
+
+def test_the_manual_gives_the_default_advice():
+    page = (Path(__file__).parent.parent / "docs/results.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \|.*\| (.*\.) \|$", page.partition("## The score")[0], re.MULTILINE)
+    assert rows == [(name, getattr(Advice(), name)) for name in Recommendation]
 
 
 def test_a_mistyped_placeholder_is_refused():

@@ -15,6 +15,7 @@ from retigon_node.tls import tls_context
 
 START, END = b"\x0b", b"\x1c"
 CONNECT_SECONDS, ANSWER_SECONDS = 10, 30
+REFUSAL_SECONDS = 0.25
 MAX_ANSWER_BYTES = 2**20
 UNSUPPORTED = {"200", "201", "202", "203"}
 """Of table 0357: the message type, event, processing ID or version. Sending again cannot help."""
@@ -84,7 +85,18 @@ class Mllp:
     def probe(self) -> None:
         """HL7 has no echo, so this only connects."""
         self.close()
-        self._connect().close()
+        with self._connect() as connection:
+            # A receiver turns away an unlisted address, or a certificate under TLS 1.3, only after accepting.
+            connection.settimeout(REFUSAL_SECONDS)
+            try:
+                if connection.recv(1):
+                    return
+            except TimeoutError:
+                return
+            except OSError:
+                pass
+        peer = f"{self.destination.host}:{self.destination.port}"
+        raise PeerError(f"{peer} hangs up at once: check that it admits this node's address and certificate")
 
     def send(self, parcel: Parcel, data: bytes) -> Answer:
         message = hl7.parse(b"\r".join(data.split(b"\r", 2)[:2]))
