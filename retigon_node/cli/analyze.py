@@ -20,15 +20,6 @@ from retigon_node.paths import walk
 from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
 
 PICTURE_SUFFIX = ".result.jpg"
-COLUMNS = {
-    "file": "File",
-    "outcome": "Outcome",
-    "probability": "Probability",
-    "uncertainty": "Uncertainty",
-    "vcdr": "vCDR",
-    "eye_seen": "Eye seen",
-    "reason": "Reason",
-}
 
 
 class Format(StrEnum):
@@ -45,6 +36,11 @@ def _picture_name(file: Path, taken: set[str]) -> str:
     name = next(name for name in names if name.casefold() not in taken)
     taken.add(name.casefold())
     return name + PICTURE_SUFFIX
+
+
+def _table_row(entry: dict[str, Any]) -> tuple[str | None, ...]:
+    score, vcdr = (None if entry[key] is None else f"{entry[key]:.2f}" for key in ("probability", "vcdr"))
+    return entry["file"], entry["outcome"], score, vcdr, entry["eye_seen"], entry["reason"]
 
 
 def _print_csv(row: dict[str, Any], *, first: bool) -> None:
@@ -118,7 +114,7 @@ def analyze(
     if style is Format.JSON:
         print_json(entries)
     elif style is Format.TABLE:
-        print_table(list(COLUMNS.values()), ([entry[key] for key in COLUMNS] for entry in entries))
+        print_table(("File", "Outcome", "Score", "vCDR", "Eye seen", "Reason"), map(_table_row, entries))
         say("\n" + ", ".join(f"{number} {outcome}" for outcome, number in outcomes.most_common()))
     say(
         f"Model {analyzer.version}. {SCOPE_NOTICE} {RESEARCH_NOTICE}", "dim", stderr=style is not Format.TABLE
