@@ -79,7 +79,8 @@ def test_both_messages_tell_each_stage_alike(stage):
     sent = message(content)
     study, advice, *observations, text = sent.segments("OBX")
     assert sent["OBR.F25"] == whole.replace("W", "C")
-    assert "".join(str(one[11]) for one in (study, advice, *observations, text)) == f"O{whole}{eyes}{whole}"
+    statuses = "".join(str(one[11]) for one in (study, advice, *observations, text))
+    assert statuses == f"O{whole}{eyes.replace('P', whole)}{whole}"
     assert str(advice[5]).split("^")[0] == recommendation
     report, *results = resources(content)
     assert [one["status"] for one in (report, *results)] == [FHIR_STATUSES[code] for code in whole + eyes]

@@ -130,9 +130,11 @@ def _order(content: VisitContent, told: Report, priority: str) -> Fields:
     }
 
 
-def _observation(one: Observation) -> Fields:
+def _observation(one: Observation, whole: Status) -> Fields:
+    # Only C replaces a final result, so an automatic verdict that follows one must not be P.
+    status = one.status if one.status is Status.WITHDRAWN else whole
     is_number = one.name == "vcdr"
-    lacking = is_number and one.number is None and one.status is not Status.WITHDRAWN
+    lacking = is_number and one.number is None and status is not Status.WITHDRAWN
     return {
         2: "NM" if is_number else "CE",
         3: _coded(one.code, one.local_code),
@@ -140,7 +142,7 @@ def _observation(one: Observation) -> Fields:
         5: f"{one.number:.2f}" if one.number else _coded(*one.coded),
         6: _coded(RATIO) if one.number else "",
         8: one.flag,
-        11: "X" if lacking else STATUSES[one.status],
+        11: "X" if lacking else STATUSES[status],
         16: _person(one.signature.signer) if one.signature else "",
         17: _coded(AUTOMATIC) if one.model else "",
         18: (one.model, "RETIGON") if one.model else "",
@@ -153,7 +155,7 @@ def _results(content: VisitContent, told: Report, pdf: bytes | None) -> list[Fie
     results: list[Fields] = [
         {2: "ST", 3: _coded(STUDY), 5: content.header.study_uid, 11: "O"},
         {2: "CE", 3: _coded(RECOMMENDATION), 5: recommendation, **whole},
-        *map(_observation, told.observations),
+        *(_observation(one, told.status) for one in told.observations),
         {2: "TX", 3: _coded(REPORT), 4: "1", 5: [(paragraph,) for paragraph in told.paragraphs], **whole},
     ]
     if pdf:
