@@ -7,6 +7,7 @@ import warnings
 from benchmarks.common import Bench
 from retigon_node.log import configure_logging
 from tests.rig.machine import explore
+from tests.rig.machine_with_records import ChartWithRecords
 from tests.rig.servers import Postgres
 
 
@@ -16,7 +17,13 @@ def main(database="sqlite", runs=300, steps=60):
         configure_logging("bench", "text", "error")
         url = bench.running(Postgres()).new_database() if database == "postgresql" else None
         started = time.monotonic()
-        explore(bench.node(database_url=url), runs=int(runs), steps=int(steps), seeded=False)
+        explore(
+            bench.node(database_url=url),
+            runs=int(runs),
+            steps=int(steps),
+            seeded=False,
+            machine=ChartWithRecords,
+        )
         print(
             f"{runs} runs of up to {steps} steps on {database} kept every promise "
             f"({time.monotonic() - started:.0f} s)."

@@ -56,25 +56,27 @@ def _position(cells: bytes) -> NDArray[np.float64] | None:
     return cast(NDArray[np.float64], _PATTERNS @ (values[:, 0] + values[:, 1]) / (2 * STEP))
 
 
-def _key(steps: tuple[int, ...] | list[int]) -> int:
-    """Five bits of each. Distant pictures that collide only cost a comparison."""
-    return sum((step % 32) << (5 * place) for place, step in enumerate(steps))
+def _digit(place: int, step: int) -> int:
+    """Five bits for each frequency. Distant pictures that collide only cost a comparison."""
+    return (step % 32) << (5 * place)
 
 
 def bucket(cells: bytes) -> int | None:
     """Where a picture is filed; None for one with no features."""
     position = _position(cells)
-    return None if position is None else _key(np.rint(position).astype(int).tolist())
+    if position is None:
+        return None
+    return sum(_digit(place, round(value)) for place, value in enumerate(position.tolist()))
 
 
 def buckets_near(cells: bytes) -> list[int]:
     """Where a copy of it may have been filed: about 45 buckets, and never more than 256."""
     if (position := _position(cells)) is None:
         return []
-    nearest = np.rint(position).astype(int)
-    off_centre = position - nearest
-    choices = [[step] for step in nearest.tolist()]
-    for place in np.argsort(-np.abs(off_centre))[:MOST_DOUBTS]:
-        if abs(off_centre[place]) > 0.5 - MARGIN / STEP:
-            choices[place].append(choices[place][0] + (1 if off_centre[place] > 0 else -1))
-    return [_key(steps) for steps in product(*choices)]
+    off_centre = position - np.rint(position)
+    doubtful = np.argsort(-np.abs(off_centre))[:MOST_DOUBTS].tolist()
+    choices = []
+    for place, value in enumerate(position.tolist()):
+        reach = MARGIN / STEP if place in doubtful else 0
+        choices.append({_digit(place, round(value + shift)) for shift in (-reach, reach)})
+    return list(map(sum, product(*choices)))

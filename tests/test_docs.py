@@ -13,7 +13,7 @@ from retigon_node import settings
 from retigon_node.cli.app import app
 from retigon_node.daemon.check import OBJECTS
 from retigon_node.daemon.child import listener_services
-from retigon_node.dicom.header import STORAGE_CLASSES
+from retigon_node.dicom.header import RESULT_CLASSES, STORAGE_CLASSES
 from retigon_node.dicom.network import TRANSFER_SYNTAXES
 from retigon_node.intake import backfill
 from retigon_node.records import Kind
@@ -37,7 +37,7 @@ def listed(heading):
 def test_the_conformance_statement_lists_what_the_code_negotiates(node):
     services = listener_services(node.store, node.settings)
     others = {context.abstract_syntax for service in services for context in service.contexts}
-    assert listed("Services provided") == {sop_class.Verification, *STORAGE_CLASSES, *others}
+    assert listed("Services provided") == {sop_class.Verification, *STORAGE_CLASSES, *RESULT_CLASSES, *others}
     assert listed("Transfer syntaxes") == set(TRANSFER_SYNTAXES)
     made = {uid for kind, (uid, _) in OBJECTS.items() if kind is not Kind.ORIGINAL}
     asked = {
@@ -51,7 +51,9 @@ def test_the_conformance_statement_lists_what_the_code_negotiates(node):
 
 
 def test_every_key_is_documented():
-    sections = Section.__subclasses__()
+    sections = [Section]
+    for section in sections:
+        sections += section.__subclasses__()
     code = re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", page("configuration"))))
     assert {key for section in sections for key in section.model_fields} <= set(code)
 

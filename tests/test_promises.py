@@ -7,11 +7,12 @@ import pytest
 from retigon_node.chart import copies, plan, standing
 from retigon_node.store import forgetting
 from tests.rig.machine import Chart, explore
+from tests.rig.machine_with_records import ChartWithRecords
 from tests.rig.oracle import SUSPECTED
 
 
 def test_the_promises_hold(either):
-    explore(either, runs=12, steps=30)
+    explore(either, runs=10, steps=30, machine=ChartWithRecords)
 
 
 def scripted(machine):

@@ -324,6 +324,7 @@ def indexes() -> None:
     index("visits", "study_date")
     index("visits", "identity_id", "study_date")
     index("visits", "change_number", "id")
+    index("objects", "identity_id", where="identity_id IS NOT NULL")
     index("handlings", "step_id")
     index("changes", "state", "priority", "not_before")
     for columns in (("state", "priority", "id"), ("outcome", "id"), ("place", "id")):

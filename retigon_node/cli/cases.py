@@ -133,7 +133,7 @@ def list_(
         print_json(rows)
     else:
         print_table(
-            ("Case", "Received", "Patient", "Eye", "State", "Outcome", "Probability", "Note"),
+            ("Case", "Received", "Patient", "Eye", "State", "Outcome", "Score", "Note"),
             (
                 (
                     r["id"],

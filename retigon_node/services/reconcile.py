@@ -30,7 +30,12 @@ class Reconciled:
 
 def planned(db: Db, settings: Settings, standing: Standing) -> Plan:
     visit = standing.visit
-    sent = outbox.sent(db, {visit.id, *(case.visit_id for case in visit.relatives)})
+    # Only a correction, which has another identity or the same UID, shares objects with another visit.
+    uids, identity = {case.header.sop_instance_uid for case in visit.cases}, visit.cases[0].identity
+    sharing = (
+        one for one in visit.relatives if one.identity != identity or one.header.sop_instance_uid in uids
+    )
+    sent = outbox.sent(db, {visit.id, *(case.visit_id for case in sharing)})
     return plan(standing, sent, {to.name: to.kinds for to in settings.destinations})
 
 

@@ -25,7 +25,7 @@ _SENT = (
         *objects.c["kind", "visit_id", "case_id", "basis", "replaces", "series", "identity_id"],
     )
     .join_from(objects, deliveries)
-    .where(objects.c.visit_id.in_(bindparam("visits", expanding=True)))
+    .where(objects.c.visit_id.in_(bindparam("visits", expanding=True)), objects.c.uid != "")
 )
 
 
@@ -78,7 +78,7 @@ def pass_on(db: Connection, visit_id: int, case_id: int, original: Made, to: Col
 
 
 def sent(db: Connection, visit_ids: Collection[int]) -> list[Sent]:
-    """Oldest first."""
+    """Oldest first, without those that an erasure has blanked."""
     rows = sorted(db.execute(_SENT, {"visits": list(visit_ids)}), key=lambda row: row.object_id)
     return [
         Sent(

@@ -27,7 +27,7 @@ _NEXT_CHANGE = (
     .limit(1)
 )
 _IS_HELD = (cases.c.id == bindparam("case")) & (cases.c.token == bindparam("held"))
-_HELD = select(*cases.c["priority", "silent", "released", "family_id"]).where(_IS_HELD)
+_HELD = select(*cases.c["priority", "silent", "released"]).where(_IS_HELD)
 _FINISH = update(cases).where(_IS_HELD).values(**UNCLAIMED, error=None)
 
 
@@ -38,7 +38,6 @@ class Held:
     priority: Priority
     silent: bool
     released: bool
-    family: int | None
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def claim(db: Connection, holder: str, limit: int) -> Building | list[Grading]:
 def still_held(db: Connection, lease: Lease) -> Held | None:
     """None if the claim has been lost; the caller must then write nothing."""
     row = db.execute(_HELD, {"case": lease.id, "held": lease.token}).first()
-    return Held(Priority(row.priority), row.silent, row.released, row.family_id) if row else None
+    return Held(Priority(row.priority), row.silent, row.released) if row else None
 
 
 def finish(db: Connection, lease: Lease, state: CaseState, **values: Any) -> None:
@@ -82,6 +81,8 @@ def retry(db: Connection, queue: Queue, lease: Lease, cause: str, *, for_ever: b
     give_up = not for_ever and lease.attempts + 1 >= MAX_ATTEMPTS
     if queue.retry(db, lease, cause, give_up=give_up):
         queue.note(db, [lease.id], lease.holder, "failed" if give_up else "will retry", cause)
+        if give_up and queue is GRADING:  # Its visit's summary must not pass for complete.
+            mark_changed(db, facts.get_case(db, lease.id).visit_id, PHOTOGRAPHS, Priority.LIVE)
 
 
 def enqueue(db: Connection, case_ids: Collection[int], actor: str, action: str, **values: Any) -> None:

@@ -1,8 +1,9 @@
 """Finds and links the cases that repeat a picture or a UID. What follows from a link is in `chart.copies`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, bindparam, false, func, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, false, func, select, union_all, update
 
 from retigon_node.store.sql import NOW
 from retigon_node.store.tables.chart import cases, instances
@@ -26,10 +27,27 @@ _SAME_BYTES = (
     .where(_earlier("pixels_sha256"))
     .union(select(cases.c.id, cases.c.frame, false()).where(_earlier("sop_instance_uid")))
 )
-_CELLS = select(cases.c.id, cases.c.cells).where(cases.c.cells.is_not(None)).limit(MAX_CANDIDATES)
-_IN_BUCKETS = _CELLS.where(
-    cases.c.bucket.in_(bindparam("buckets", expanding=True)), cases.c.bucket.is_not(None)
+_own = cases.alias("own")
+_OTHERS = (
+    select(cases.c.id, cases.c.cells, (cases.c.visit_id == _own.c.visit_id).label("same_visit"))
+    .join_from(_own, cases, cases.c.instance_id != _own.c.instance_id)
+    .where(_own.c.id == bindparam("case"), cases.c.cells.is_not(None))
 )
+_CANDIDATES = union_all(
+    _OTHERS.where(cases.c.visit_id == _own.c.visit_id, cases.c.family_id + 0 == _own.c.family_id),
+    _OTHERS.where(
+        cases.c.bucket.in_(bindparam("buckets", expanding=True)),
+        cases.c.bucket.is_not(None),
+        func.coalesce(cases.c.picture_id, 0) != func.coalesce(_own.c.picture_id, -1),
+    ),
+).limit(MAX_CANDIDATES)
+
+
+@dataclass(frozen=True, order=True)
+class Candidate:
+    id: int
+    cells: bytes
+    same_visit: bool
 
 
 def _unite(db: Connection, group: str, newcomer: int, others: Sequence[int]) -> bool:
@@ -68,13 +86,8 @@ def link_arrival(db: Connection, instance_id: int, case_ids: Sequence[int], pixe
         link(db, case_id, same_picture=same_picture, same_uid=same_uid)
 
 
-def candidates(db: Connection, buckets: Sequence[int], family: int | None) -> dict[int, bytes]:
-    """The cells of the graded cases in these buckets, and in this family."""
-    rows = list(db.execute(_IN_BUCKETS, {"buckets": list(buckets)})) if buckets else []
-    if family:
-        rows += db.execute(_CELLS.where(cases.c.family_id == family))
-    return {row.id: row.cells for row in rows}
-
-
-def in_visit(db: Connection, case_ids: Sequence[int], visit_id: int) -> set[int]:
-    return set(db.scalars(select(cases.c.id).where(cases.c.visit_id == visit_id))).intersection(case_ids)
+def candidates(db: Connection, case_id: int, buckets: Sequence[int]) -> list[Candidate]:
+    """The graded cases that may be copies of this one: in these buckets, or related to it within its visit.
+    """
+    rows = db.execute(_CANDIDATES, {"case": case_id, "buckets": list(buckets)})
+    return sorted({Candidate(*row) for row in rows})

@@ -117,9 +117,9 @@ class Recorder:
     def _link_copies(self, db: Db, job: Grading, now: queue.Held, cells: bytes, near: list[int]) -> bool:
         """True for a duplicate: of two encodings of one photograph, whichever is committed second."""
         case, holder = job.case, job.lease.holder
-        stored = twins.candidates(db, near, now.family)
-        copies = sorted(other for other, theirs in stored.items() if likeness.same_picture(theirs, cells))
-        same_visit = facts.cases_by_id(db, twins.in_visit(db, copies, case.visit_id)) if copies else ()
+        candidates = twins.candidates(db, case.id, near)
+        copies = [other for other in candidates if likeness.same_picture(other.cells, cells)]
+        same_visit = facts.cases_by_id(db, [other.id for other in copies if other.same_visit])
         if original := next((other for other in same_visit if _is_encoding_of(case, other)), None):
             queue.finish(db, job.lease, CaseState.DUPLICATE, duplicate_of=original.id)
             history.record(db, [case.id], holder, "duplicate", f"of case {original.id}")
@@ -129,5 +129,5 @@ class Recorder:
             log.info("duplicate", case=case.id, of=original.id)
             return True
         if near:
-            twins.link(db, case.id, same_picture=copies[: twins.MAX_LINKS])
+            twins.link(db, case.id, same_picture=[other.id for other in copies[: twins.MAX_LINKS]])
         return False

@@ -176,6 +176,7 @@ objects = table(
     Column("path", Text),
     required("sha256", Text),
     required("created_at", Double),
+    Index("ix_objects_identity_id", "identity_id", **where("identity_id IS NOT NULL")),
 )
 
 deliveries = table(
