@@ -1,17 +1,35 @@
 """Logging that cannot hold a patient's name: only our own events, and no message that quotes data."""
 
 import logging
+import os
 import sys
 import threading
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
 
 from retigon_node.errors import RetigonError
 
-log = structlog.get_logger()
+
+class _StandardError:
+    """Unbuffered, so that lines of several processes do not mix. A line that cannot be written is lost."""
+
+    def warning(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(2, f"{line}\n".encode(errors="replace"))
+
+    def info(self, line: str) -> None:
+        if structlog.is_configured():  # A command or a host program that asked for no log gets only trouble.
+            self.warning(line)
+
+    debug = info
+    error = critical = warning
+
+
+log = structlog.wrap_logger(_StandardError())
 
 
 def describe(error: BaseException) -> str:
@@ -27,6 +45,7 @@ def describe(error: BaseException) -> str:
 
 
 def configure_logging(role: str, log_format: str, level: str) -> None:
+    """For entry points only: it sets the whole process's logging, warnings and handling of crashes."""
     logging.disable()
     warnings.simplefilter("ignore")
     renderer = (
@@ -42,7 +61,6 @@ def configure_logging(role: str, log_format: str, level: str) -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
     sys.excepthook = lambda _kind, error, _trace: log.critical("crashed", cause=describe(error))
     threading.excepthook = lambda crash: log.critical(

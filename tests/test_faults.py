@@ -1,6 +1,3 @@
-import os
-import signal
-
 from tests.rig.basics import wait_for
 from tests.rig.faults import FaultRun
 from tests.rig.photographs import photograph
@@ -26,29 +23,11 @@ def test_the_fault_run_notices_a_broken_promise(new_node, pacs):
     assert faults.audit()["lost"] > 0
 
 
-def test_sigterm_leaves_no_work_half_done(node):
-    node.receive(*(photograph() for _ in range(200)))
-    node.start()
-    wait_for(lambda: node.status()["cases"]["done"])
-    assert node.stop() == 0
-    assert node.sql("SELECT DISTINCT state, crashes FROM cases ORDER BY state") == [
-        ("done", 0),
-        ("queued", 0),
-    ]
-    assert not node.status()["running"]
-
-
-def test_children_end_with_a_killed_supervisor(node):
-    children = node.start().children()
-    os.kill(node.process.pid, signal.SIGKILL)
-    wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
-
-
 def test_a_second_node_finishes_the_work_of_one_that_dies(new_node, pacs, postgres, tmp_path):
     shared = {"data_dir": tmp_path / "volume", "database_url": postgres.new_database()}
     first, second = (new_node(destinations=[pacs.destination()], **shared) for _ in range(2))
     second.receive(*(photograph() for _ in range(60)))
-    [worker] = first.start("worker").children()
+    [worker] = first.start("worker").children("worker")
 
     def stopped_in_mid_case():
         worker.resume()

@@ -22,6 +22,7 @@ from retigon_node.cli import (
     requeue,
     review,
     status,
+    tokens,
     training,
     users,
 )
@@ -41,7 +42,7 @@ app = typer.Typer(
 )
 
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Run a node": (node.init, node.check, node.serve, node.demo, status.status),
+    "Run a node": (node.init, node.check, node.serve, node.demo, status.status, status.dismiss),
     "Photographs": (analyze.analyze, intake.import_, intake.backfill, requeue.requeue, requeue.release),
     "Keep": (keeping.backup, keeping.restore, keeping.resume, keeping.verify, users.audit),
     "Models": (training.train, training.calibrate, training.evaluate),
@@ -51,6 +52,7 @@ GROUPS = {
     "patients": patients.app,
     "review": review.app,
     "users": users.app,
+    "tokens": tokens.app,
     "destinations": destinations.app,
 }
 for panel, commands in PANELS.items():

@@ -17,7 +17,7 @@ Folder = Annotated[Path, typer.Argument(help="The backup's folder.")]
 def _report(found: "Findings", summary: str) -> None:
     for name in found.unnamed:
         say(f"{name} belongs to no row: a crash left it before it was acknowledged, and it can be deleted.")
-    for problem in found.damaged:
+    for problem in found.damaged.values():
         say(problem, "red")
     say(f"{summary} {found.files} files; {len(found.damaged)} missing or damaged.")
     raise typer.Exit(Exit.PROBLEM if found.damaged else 0)

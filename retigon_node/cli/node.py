@@ -1,7 +1,6 @@
 """init, check, serve and demo."""
 
 import json
-import os
 import sys
 from pathlib import Path
 from string import Template
@@ -67,15 +66,11 @@ def serve(
     ] = None,
 ) -> None:
     """Run the node until SIGTERM or Ctrl-C. Makes or migrates its database."""
-    from retigon_node.daemon.roles import stop_on_signals
-    from retigon_node.daemon.supervisor import serve
-    from retigon_node.log import configure_logging
+    from retigon_node.daemon.supervisor import supervise
     from retigon_node.settings.load import load_settings
 
-    settings = load_settings(config)
-    os.umask(0o077)
-    configure_logging("supervisor", settings.log_format, settings.log_level)
-    serve(settings, role or list(Role), stop_on_signals())
+    file = (config or Path("retigon.toml")).absolute()
+    supervise(load_settings(config), role or list(Role), file if file.exists() else None)
 
 
 def demo(

@@ -13,12 +13,14 @@ from pynetdicom import build_context
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification
 
 from retigon_node.delivery.dimse import offers
+from retigon_node.delivery.transports import transport_for
 from retigon_node.dicom.network import associate
-from retigon_node.errors import ConfigError, PeerError, RetigonError
+from retigon_node.errors import ConfigError, DeviceError, PeerError, RetigonError
 from retigon_node.log import describe
+from retigon_node.model.device import idle_gpu
 from retigon_node.records import Kind
 from retigon_node.settings import Settings
-from retigon_node.settings.destinations import Destination, StowDestination
+from retigon_node.settings.destinations import Destination, DimseDestination, Hl7Destination, Record
 from retigon_node.settings.intake import Listener
 from retigon_node.settings.web import Web
 from retigon_node.store import health
@@ -56,24 +58,26 @@ def _disk(settings: Settings) -> str:
 
 def _database(settings: Settings) -> str:
     with closing(open_store(settings, create=True)) as store, store.write() as db:
-        health.identity(db)
+        health.pause_delivery(db, paused=health.identity(db).delivery_paused)  # A standby refuses this.
         return f"{store.url.get_backend_name()}, format {store.revision()}"
 
 
 def _model(settings: Settings) -> str:
     from retigon_node.model.bundle import load_bundle
-    from retigon_node.model.device import choose_device
     from retigon_node.model.pipeline import Model
-    from retigon_node.model.runtime import Runtime
+    from retigon_node.model.runtime import open_runtime
     from retigon_node.sample import sample_photo
 
-    runtime, said = Runtime(device=choose_device(settings.model.device), float32=settings.model.float32), []
+    runtime, said = open_runtime(settings.model.device, settings.bundles, float32=settings.model.float32), []
     for folder in settings.bundles:
         [finding] = Model(load_bundle(folder), runtime).examine([sample_photo()])
         if finding.probability is None:
             raise RetigonError(f"{finding.model} could not grade the sample photograph: {finding.reason}")
         said.append(finding.model)
-    return f"{', '.join(said)} graded the sample photograph on {runtime.device}"
+    graded = f"{', '.join(said)} graded the sample photograph on {runtime.device}"
+    if concerns := list(filter(None, (*runtime.concerns, idle_gpu(settings.model.device)))):
+        raise DeviceError(f"{graded}. {' '.join(concerns)}")
+    return graded
 
 
 def _port(settings: Settings, role: str, section: Listener | Web) -> str:
@@ -103,12 +107,17 @@ def _senders(settings: Settings) -> str:
 
 
 def _peer(settings: Settings, destination: Destination) -> str:
-    if isinstance(destination, StowDestination):
-        from retigon_node.delivery.stow import Stow
+    if isinstance(destination, DimseDestination):
+        return _negotiate(settings, destination)
+    with closing(transport_for(settings, destination)) as transport:
+        transport.probe()
+    if isinstance(destination, Hl7Destination):
+        return f"{destination.host}:{destination.port} accepts a connection; no message was sent"
+    return f"{destination.url} answers"
 
-        with closing(Stow(destination)) as transport:
-            transport.probe()
-        return f"{destination.url} answers"
+
+def _negotiate(settings: Settings, destination: DimseDestination) -> str:
+    """More than a courier's probe: an association also tells which objects the archive would take."""
     wanted = {kind.value: OBJECTS[kind] for kind in sorted(destination.kinds)}
     if destination.commitment:
         wanted["commitment"] = (StorageCommitmentPushModel, uid.ImplicitVRLittleEndian)
@@ -148,6 +157,8 @@ def _pdf() -> str:
 
 
 def run_checks(settings: Settings) -> Iterator[Check]:
+    """Each is tried whatever became of the others. Nothing is filed at any destination."""
+    attaches_pdf = any(isinstance(to, Record) and to.pdf for to in settings.destinations)
     probes: dict[str, Callable[[], str]] = {
         "disk": partial(_disk, settings),
         "database": partial(_database, settings),
@@ -156,7 +167,7 @@ def run_checks(settings: Settings) -> Iterator[Check]:
         "web": partial(_port, settings, "web", settings.web),
         "senders": partial(_senders, settings),
         **{f"destination {to.name}": partial(_peer, settings, to) for to in settings.destinations},
-        **({"pdf": _pdf} if settings.routes(Kind.PDF) else {}),
+        **({"pdf": _pdf} if attaches_pdf or settings.routes(Kind.PDF) else {}),
     }
     for name, probe in probes.items():
         try:

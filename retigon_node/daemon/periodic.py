@@ -1,51 +1,54 @@
-"""The periodic work, run by APScheduler in the supervisor."""
+"""The periodic work. One machine of a site does each job, and waits are timed by a clock that cannot step."""
 
+import threading
+import time
 from collections.abc import Callable
-from datetime import UTC, datetime
-
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from retigon_node.log import describe, log
 from retigon_node.services.forgetting import apply_retention
 from retigon_node.settings import Settings
-from retigon_node.store import cameras, health, leases
+from retigon_node.store import cameras, health
 from retigon_node.store.database import Store
 
-BEAT_SECONDS = 10
+RETRY_SECONDS = 30
 
 
-def scheduler_for(
-    store: Store, settings: Settings, node: str, beat: Callable[[], None]
-) -> BackgroundScheduler:
-    scheduler = BackgroundScheduler(timezone=UTC)
+class Job:
+    def __init__(self, store: Store, name: str, every: float, work: Callable[[], None]) -> None:
+        """A run may take `every` seconds. Each job can be cut short, and goes on where it was."""
+        self.store, self.name, self.every, self.work = store, name, every, work
+        self.began: float | None = None
+        self.concern: str | None = None
+        """Why its last run failed."""
 
-    def every(seconds: float, job: Callable[[], object], *, once_per_site: bool = False) -> None:
-        def guarded() -> None:
-            try:
-                if once_per_site:
-                    with store.write() as db:
-                        if not health.take_turn(db, job.__name__, seconds * 0.9):
-                            return
-                job()
-            except Exception as error:  # The next turn tries again.
-                log.warning("periodic_job_failed", job=job.__name__, cause=describe(error))
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() - (self.began or float("inf")) > self.every
 
-        scheduler.add_job(
-            guarded, "interval", seconds=seconds, next_run_time=datetime.now(UTC), misfire_grace_time=None
-        )
+    def run_once(self) -> None:
+        self.began = time.monotonic()
+        try:
+            with self.store.write() as db:
+                is_ours = health.take_turn(db, self.name, self.every * 0.9)
+            if is_ours or self.concern:
+                self.work()
+            self.concern = None
+        except Exception as error:  # The loop's boundary.
+            log.warning("periodic_job_failed", job=self.name, cause=describe(error))
+            self.concern = f"The periodic {self.name} job failed, and is being retried: {describe(error)}"
+        self.began = None
 
-    def recover_leases() -> None:
-        with store.write() as db:
-            leases.recover_expired(db, node)
+    def start(self) -> None:
+        def repeat() -> None:
+            while True:
+                self.run_once()
+                time.sleep(RETRY_SECONDS if self.concern else self.every)
 
-    def drift() -> None:
-        cameras.tally(store)
+        threading.Thread(target=repeat, daemon=True).start()
 
-    def retention() -> None:
-        apply_retention(store, settings)
 
-    every(BEAT_SECONDS, beat)
-    every(BEAT_SECONDS / 2, recover_leases)
-    every(300, drift, once_per_site=True)
-    every(3600, retention, once_per_site=True)
-    return scheduler
+def jobs(store: Store, settings: Settings) -> list[Job]:
+    return [
+        Job(store, "drift", 300, lambda: cameras.tally(store)),
+        Job(store, "retention", 3600, lambda: apply_retention(store, settings)),
+    ]

@@ -1,14 +1,10 @@
 """What the supervisor and its children agree on."""
 
-import signal
-import threading
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
 
-READY = "retigon: ready"
-STOPPED_BY_ERROR = 75
-"""The exit code of a child that explained itself on standard output. It is no photograph's fault."""
+KEEPER = "keeper"
+"""The child that every node has, whatever its roles."""
 
 
 class Role(StrEnum):
@@ -18,22 +14,46 @@ class Role(StrEnum):
     WEB = "web"
 
 
+@dataclass(frozen=True)
+class Ready:
+    """From a child that has started."""
+
+    device: str | None = None
+    concerns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """From a child that is about to end, for a cause that is no job's fault."""
+
+    cause: str
+
+
 @dataclass(frozen=True, kw_only=True)
-class Assignment:
-    role: Role
+class Member:
     name: str
-    device: Literal["cpu", "cuda"] = "cpu"
-    threads: int = 1
+    role: str
+    holder: str | None
+    """Under which its process takes leases, while it has one."""
+    error: str | None
+    ready: Ready
 
 
-def holder_name(assignment: Assignment, pid: int) -> str:
-    """A restarted worker is a new holder, so it never keeps its predecessor's leases alive."""
-    return f"{assignment.name}:{pid}"
+@dataclass(frozen=True)
+class Roll:
+    """To the keeper: how the children are."""
+
+    members: list[Member]
+    ended: dict[str, bool]
+    """Holders that are gone, and whether each crashed."""
+    is_last: bool = False
 
 
-def stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # From another thread: the interrupted one may hold the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    return stop
+@dataclass(frozen=True)
+class Recorded:
+    """From the keeper, for each roll."""
+
+    ended: tuple[str, ...] = ()
+    """The holders whose jobs it has given back."""
+    overdue: tuple[str, ...] = ()
+    """Those that have had a job beyond its time limit."""

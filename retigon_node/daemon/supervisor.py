@@ -1,213 +1,216 @@
-"""`retigon serve`: keeps a process running for each role, and runs the periodic work."""
+"""`retigon serve`: keeps a process running for each role.
+
+The supervisor has one thread and never opens the database, so no outage can end or delay its care of a child,
+and it can fork: its children share the libraries and networks that it has loaded.
+"""
 
 import os
 import pickle
 import secrets
+import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
+from functools import partial
+from multiprocessing.connection import wait
+from pathlib import Path
 from threading import Event
 
 from retigon_node import __version__
-from retigon_node.daemon.periodic import scheduler_for
-from retigon_node.daemon.roles import READY, STOPPED_BY_ERROR, Assignment, Role, holder_name
-from retigon_node.errors import RetigonError, StoreError
-from retigon_node.log import log
-from retigon_node.model.bundle import load_bundle
-from retigon_node.model.device import choose_device
+from retigon_node.daemon import child as runners
+from retigon_node.daemon.keeper import run_keeper
+from retigon_node.daemon.preload import Networks, Plan, prepare, settle_memory, tune_process
+from retigon_node.daemon.process import Child, Lifeline, Link
+from retigon_node.daemon.roles import KEEPER, Member, Ready, Recorded, Role, Roll
+from retigon_node.errors import RetigonError
+from retigon_node.log import configure_logging, log
+from retigon_node.operations.running import Running
 from retigon_node.settings import Settings
-from retigon_node.store import health, leases
-from retigon_node.store.database import Store, open_store
+from retigon_node.store.database import Store
+from retigon_node.store.leases import GRADING
 
+TICK_SECONDS = 0.2
+BEAT_SECONDS = 5
 DRAIN_SECONDS = 25
-HEAD_START_SECONDS = 4
-MAX_DEFAULT_WORKERS = 2
-MAX_DEFAULT_GPU_WORKERS = 8
-CHILD_ENVIRONMENT = {
-    # Nothing in a child multiplies large matrices in NumPy, and idle BLAS threads spin.
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc would otherwise hand each photograph's buffers back to the kernel and fault them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(16 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
-    "MALLOC_ARENA_MAX": "1",
-}
+SIGN_OFF_SECONDS = 5
+PATIENCE_SECONDS = 60
+WORKER_PATIENCE_SECONDS = GRADING.time_limit + 2 * BEAT_SECONDS
+KEEPER_PATIENCE_SECONDS = 90
 
-
-class Child:
-    """One role's process, started again whenever it ends."""
-
-    def __init__(self, supervisor: "Supervisor", assignment: Assignment) -> None:
-        self.supervisor, self.assignment = supervisor, assignment
-        self.process: subprocess.Popen[bytes] | None = None
-        self.error: str | None = None
-        self.has_started = False
-        self.thread = threading.Thread(target=self._keep_running)
-
-    def _keep_running(self) -> None:
-        stop, failures = self.supervisor.stop, 0
-        self.supervisor.await_turn(self)
-        while not stop.is_set():
-            started = time.monotonic()
-            try:
-                code, said = self._run_once()
-            except OSError as error:
-                code, said = STOPPED_BY_ERROR, f"A process cannot be started: {error.strerror}."
-            if stop.is_set():
-                return
-            self.error = said if code == STOPPED_BY_ERROR else f"it ended with exit code {code}"
-            if code > 0 and not self.has_started:
-                self.supervisor.give_up(
-                    said or f"The {self.assignment.role} could not start; the log has the cause."
-                )
-                return
-            log.error("process_ended", process=self.assignment.name, cause=self.error)
-            failures = failures + 1 if code > 0 and time.monotonic() - started < 60 else 0
-            stop.wait(leases.backoff(failures))
-
-    def _run_once(self) -> tuple[int, str]:
-        command = [sys.executable, "-P", "-m", "retigon_node.daemon.child", self.assignment.role.value]
-        environment = CHILD_ENVIRONMENT | dict(os.environ)
-        said: list[str] = []
-        with subprocess.Popen(
-            command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
-        ) as process:
-            assert process.stdin and process.stdout
-            self.process = process
-            if self.supervisor.stop.is_set():
-                process.kill()
-            with suppress(BrokenPipeError):
-                process.stdin.write(pickle.dumps((self.supervisor.settings, self.assignment)))
-            for line in process.stdout:
-                said = [*said[-30:], line.decode(errors="replace").rstrip()]
-                if said[-1] == READY:
-                    self.error, self.has_started, said = None, True, []
-                    self.supervisor.note_ready()
-            code = process.wait()
-        if self.assignment.role in (Role.WORKER, Role.DELIVERY):
-            crashed = code not in (0, STOPPED_BY_ERROR) and not self.supervisor.stop.is_set()
-            with (
-                suppress(StoreError),
-                self.supervisor.store.write() as db,
-            ):  # Failing that, the leases expire.
-                leases.give_back(db, holder_name(self.assignment, process.pid), crashed=crashed)
-        return code, "\n".join(said)
-
-
-def _assignments(settings: Settings, roles: Collection[Role], node: str) -> list[Assignment]:
-    assignments = [
-        Assignment(role=role, name=f"{node}/{role}")
-        for role in Role
-        if role in roles and role is not Role.WORKER
-    ]
-    if Role.WORKER in roles:
-        for folder in settings.bundles:
-            load_bundle(folder)
-        device = choose_device(settings.model.device)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        # Decoding and building reports take a worker far longer than the GPU takes.
-        usual = (
-            min(cores // 2 or 1, MAX_DEFAULT_GPU_WORKERS)
-            if device == "cuda"
-            else min(cores, MAX_DEFAULT_WORKERS)
-        )
-        workers = settings.model.workers or usual
-        threads = min(8, max(1, cores // workers))
-        assignments += [
-            Assignment(role=Role.WORKER, name=f"{node}/worker{number + 1}", device=device, threads=threads)
-            for number in range(workers)
-        ]
-    return assignments
+Runner = Callable[[Store, Settings, Link], None]
 
 
 class Supervisor:
-    def __init__(
-        self, store: Store, settings: Settings, node: str, assignments: list[Assignment], stop: Event
-    ) -> None:
-        self.store, self.settings, self.node, self.stop = store, settings, node, stop
-        self.children = [Child(self, assignment) for assignment in assignments]
+    def __init__(self, settings: Settings, roles: Collection[Role], plan: Plan, running: Running) -> None:
+        self.settings, self.plan, self.networks = settings, plan, Networks(settings, plan)
+        node, lifeline = f"{socket.gethostname()[:24]}-{secrets.token_hex(2)}", Lifeline()
+
+        def child(name: str, role: str, runner: Runner, patience: float = PATIENCE_SECONDS) -> Child:
+            def run(link: Link) -> None:
+                with closing(Store(settings)) as store:
+                    runner(store, settings, link)
+
+            return Child(f"{node}/{name}", role, run, patience, settings, lifeline)
+
+        keeping = partial(run_keeper, node=node, running=running)
+        self.keeper = child(KEEPER, KEEPER, keeping, KEEPER_PATIENCE_SECONDS)
+        fronts: dict[Role, Runner] = {
+            Role.LISTENER: runners.run_listener,
+            Role.DELIVERY: runners.run_delivery,
+            Role.WEB: runners.run_web,
+        }
+        self.fronts = [child(role, role.value, runner) for role, runner in fronts.items() if role in roles]
+        working = partial(runners.run_worker, networks=self.networks)
+        self.members = self.fronts + [
+            child(f"worker{number + 1}", Role.WORKER.value, working, WORKER_PATIENCE_SECONDS)
+            for number in range(plan.workers)
+        ]
+        self.children = [self.keeper, *self.members]
+        self.ended: dict[str, bool] = {}
+        self.last_roll: Roll | None = None
+        self.next_beat = 0.0
+        self.awaits_keeper = self.is_announced = self.is_stopping = False
         self.failure: str | None = None
-        self._announce = threading.Lock()
 
-    def give_up(self, cause: str) -> None:
-        self.failure = self.failure or cause
-        self.stop.set()
+    def _roll(self, *, is_last: bool = False) -> Roll:
+        members = [
+            Member(
+                name=one.name, role=one.role, holder=one.holder, error=one.error, ready=one.ready or Ready()
+            )
+            for one in self.members
+        ]
+        return Roll(members, dict(self.ended), is_last)
 
-    def await_turn(self, child: Child) -> None:
-        """A report needs one child of each role but web. On few cores, the others' imports would delay it."""
-        first = {c.assignment.role: c for c in self.children if c.assignment.role is not Role.WEB}.values()
-        deadline = time.monotonic() + HEAD_START_SECONDS
-        while child not in first and not all(c.has_started for c in first):
-            if self.stop.wait(0.02) or time.monotonic() > deadline:
-                return
+    def _tell_keeper(self, roll: Roll) -> None:
+        """One roll at a time, so that a keeper that hangs cannot fill the line and block the supervisor."""
+        is_due = roll != self.last_roll or time.monotonic() > self.next_beat
+        if is_due and self.keeper.line and not self.awaits_keeper:
+            self.awaits_keeper, self.last_roll, self.next_beat = True, roll, time.monotonic() + BEAT_SECONDS
+            with suppress(OSError):
+                self.keeper.line.send(roll)
 
-    def note_ready(self) -> None:
-        with suppress(StoreError):
-            self.beat()
-        if all(child.has_started for child in self.children) and self._announce.acquire(blocking=False):
-            listener, roles = self.settings.listener, {child.assignment.role for child in self.children}
+    def _take_in(self, recorded: Recorded) -> None:
+        self.awaits_keeper = False
+        for holder in recorded.ended:
+            self.ended.pop(holder, None)
+        for member in self.members:
+            if member.holder in recorded.overdue:
+                member.kill("it had a job beyond the time limit")
+
+    def _tend(self, child: Child) -> None:
+        for said in child.hear():
+            if isinstance(said, Recorded):
+                self._take_in(said)
+        child.watch()
+        holder = child.holder
+        if (code := child.reap()) is None or not holder:
+            return
+        if child is self.keeper:
+            self.awaits_keeper, self.last_roll = False, None
+        elif child.role in (Role.WORKER, Role.DELIVERY):
+            self.ended[holder] = code != 0 and not child.explained and not self.is_stopping
+        if self.is_stopping:
+            return
+        if code > 0 and not child.has_started:
+            unexplained = f"The {child.role} could not start; the log has the cause."
+            self.failure = self.failure or (child.cause if child.explained else unexplained)
+        else:
+            log.error("process_ended", process=child.name, cause=child.cause)
+
+    def _tick(self) -> None:
+        living = [(one.process, one.line) for one in self.children if one.process and one.line]
+        wait([*(process.sentinel for process, _ in living), *(line for _, line in living)], TICK_SECONDS)
+        for child in self.children:
+            self._tend(child)
+
+    def _announce(self) -> None:
+        """Once the database knows, so that `status` and /readyz agree with the log."""
+        told = self.last_roll.members if self.last_roll and not self.awaits_keeper else None
+        if told and not self.is_announced and not any(member.error for member in told):
+            self.is_announced = True
+            listener, roles = self.settings.listener, {member.role for member in told}
             addresses = {
                 Role.LISTENER: f"{listener.ae_title}@{listener.host}:{listener.port}",
                 Role.WEB: self.settings.web.url,
             }
             log.info("ready", **{role.value: address for role, address in addresses.items() if role in roles})
 
-    def beat(self) -> None:
-        """Vouch for the living children, and end a worker that has been stuck on one claim."""
-        with self.store.write() as db:
-            for child in self.children:
-                assignment, process = child.assignment, child.process
-                health.beat(
-                    db,
-                    assignment.name,
-                    assignment.role,
-                    child.error or (None if child.has_started else health.STARTING),
-                )
-                if (
-                    process
-                    and process.poll() is None
-                    and not leases.renew(db, holder_name(assignment, process.pid))
-                ):
-                    process.kill()
+    def _start(self) -> None:
+        """Cameras are answered while the networks load."""
+        settle_memory()
+        for child in (self.keeper, *self.fronts):
+            child.start()
+        self._tell_keeper(self._roll())
+        if self.plan.shares_networks:
+            self.networks()
+            settle_memory()
 
-    def run(self) -> None:
-        scheduler = scheduler_for(self.store, self.settings, self.node, self.beat)
-        for child in self.children:
-            child.thread.start()
-        scheduler.start()
+    def _drain(self) -> None:
+        self.is_stopping = True
+        for member in self.members:
+            if member.process and member.ready:
+                member.process.terminate()
+            else:
+                member.kill("the node is stopping")
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while any(member.process for member in self.members) and time.monotonic() < deadline + 1:
+            if time.monotonic() > deadline:
+                for member in self.members:
+                    member.kill("the node is stopping")
+            self._tell_keeper(self._roll())
+            self._tick()
+        deadline = time.monotonic() + SIGN_OFF_SECONDS
+        while self.keeper.process and time.monotonic() < deadline:  # Failing that, the leases expire.
+            self._tell_keeper(self._roll(is_last=True))
+            self._tick()
+        self.keeper.kill("the node is stopping")
+
+    def run(self, should_stop: Callable[[], bool]) -> None:
         try:
-            self.stop.wait()
+            self._start()
+            while not should_stop() and not self.failure:
+                for child in self.children:
+                    if not child.process and time.monotonic() >= child.start_at:
+                        child.start()
+                self._tell_keeper(self._roll())
+                self._tick()
+                self._announce()
         finally:
-            self.stop.set()
             self._drain()
-            scheduler.shutdown()
-            with suppress(StoreError), self.store.write() as db:
-                health.sign_off(db, f"{self.node}/")
         if self.failure:
             raise RetigonError(self.failure)
         log.info("stopped")
 
-    def _drain(self) -> None:
-        deadline = time.monotonic() + DRAIN_SECONDS
-        for child in self.children:
-            if child.process:
-                child.process.terminate() if child.has_started else child.process.kill()
-        for child in self.children:
-            child.thread.join(max(0, deadline - time.monotonic()))
-            if child.process:
-                child.process.kill()
-            child.thread.join()
+
+def supervise(
+    settings: Settings, roles: Collection[Role], file: Path | None, is_abandoned: Callable[[], bool] = bool
+) -> None:
+    """An entry point, for a process with no other thread. Returns after SIGTERM or SIGINT.
+
+    `file` is where the settings came from, so that `status` can tell when it has been edited.
+    """
+    os.umask(0o077)
+    tune_process()
+    configure_logging("supervisor", settings.log_format, settings.log_level)
+    running, plan = Running.of(settings, file), prepare(settings, roles)
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: signals.append(received))
+    log.info("starting", version=__version__, data_dir=str(settings.data_dir), device=plan.device)
+    Supervisor(settings, roles, plan, running).run(lambda: bool(signals) or is_abandoned())
 
 
 def serve(settings: Settings, roles: Collection[Role], stop: Event) -> None:
-    """Returns once `stop` is set and the work in hand is done."""
-    node = f"{socket.gethostname()[:24]}-{secrets.token_hex(2)}"
-    assignments = _assignments(settings, roles, node)
-    with closing(open_store(settings, create=True)) as store:
-        log.info(
-            "starting", version=__version__, data_dir=str(settings.data_dir), device=assignments[-1].device
-        )
-        Supervisor(store, settings, node, assignments, stop).run()
+    """For a program with threads of its own: runs a node in a new process until `stop` is set."""
+    command = [sys.executable, "-P", "-m", "retigon_node.daemon"]
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdin
+        process.stdin.write(pickle.dumps((settings, roles)))
+        while process.poll() is None and not stop.wait(0.05):
+            continue
+        said, _ = process.communicate()
+    if process.returncode > 0:
+        raise RetigonError(said.decode(errors="replace").strip() or "The node ended; its log has the cause.")

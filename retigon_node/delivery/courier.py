@@ -11,7 +11,7 @@ from retigon_node.log import describe, log
 from retigon_node.services.reconcile import changed
 from retigon_node.settings import Settings
 from retigon_node.settings.destinations import Destination, DimseDestination
-from retigon_node.store import deliveries
+from retigon_node.store import deliveries, health
 from retigon_node.store.database import Db, Store
 from retigon_node.store.deliveries import Parcel
 from retigon_node.store.leases import Lease, backoff
@@ -23,6 +23,7 @@ BATCH_SECONDS = 2
 COMMITMENT_BATCH = 200
 LINGER_SECONDS = 5
 PROBE_SECONDS = 30
+ROUND_SECONDS = 300
 MAX_PAUSE_SECONDS = 2
 MAX_RECONNECT_SECONDS = 15
 
@@ -37,6 +38,7 @@ class Courier:
         self.failures = 0
         self.trouble: str | None = None
         self.last_sent = self.last_asked = 0.0
+        self.round_began = time.monotonic()
         self.next_probe = time.monotonic() + 1
         self.unrecorded: list[tuple[Parcel, Lease, Answer | None]] = []
         """The batch in hand, with its answers so far. It outlasts an outage of the database."""
@@ -44,6 +46,7 @@ class Courier:
     def run(self, stop: Event) -> None:
         with closing(self.store.bell(Topic.OUTBOX)) as bell, closing(self.transport):
             while not stop.is_set():
+                self.round_began = time.monotonic()
                 try:
                     sent = self.send_due()
                     self.ask_commitment(busy=sent)
@@ -60,32 +63,37 @@ class Courier:
                         self.transport.close()
                     bell.wait(1)
 
+    @property
+    def is_stuck(self) -> bool:
+        """A batch in hand has its lease's time limit instead."""
+        return (
+            not self.unrecorded and time.monotonic() - max(self.round_began, self.last_sent) > ROUND_SECONDS
+        )
+
     def probe(self) -> None:
         """So that a destination that is down shows before anything waits for it."""
-        self.next_probe = time.monotonic() + (PROBE_SECONDS if not self.trouble else LINGER_SECONDS)
         try:
             self.transport.probe()
-        except PeerError as error:
+        except Exception as error:  # Whatever the destination made of it, it is no reason to stop sending.
             self._note_trouble(error)
             self.failures = 0  # Nothing waited, so the next object need not.
-            return
-        self.trouble = None
-        with self.store.write(durable=False) as db:
-            deliveries.set_trouble(db, self.destination.name, None)
+        else:
+            self.trouble = None
+            with self.store.write(durable=False) as db:
+                health.note_contact(db, self.destination.name, None)
+        self.next_probe = time.monotonic() + (LINGER_SECONDS if self.trouble else PROBE_SECONDS)
 
     def _note_trouble(self, error: Exception) -> None:
         self.failures += 1
         if (cause := describe(error)) != self.trouble:
             log.warning("delivery_waits", destination=self.destination.name, cause=cause)
             self.trouble = cause
-        with suppress(StoreError), self.store.write() as db:
-            deliveries.set_trouble(db, self.destination.name, cause)
+        if not isinstance(error, StoreError):
+            with suppress(StoreError), self.store.write(durable=False) as db:
+                health.note_contact(db, self.destination.name, cause)
 
     def _send(self, parcel: Parcel) -> Answer:
-        """Raises `PeerError` if the destination cannot be reached.
-
-        Any other failure is this object's alone.
-        """
+        """Raises `PeerError` if the destination cannot be reached. Any other failure is this object's."""
         try:
             data = self.store.files.read(parcel.file)
         except OSError as error:
@@ -134,6 +142,7 @@ class Courier:
                 deliveries.give_back(db, parcel, lease)
             elif answer.fate is Fate.REFUSED:
                 deliveries.mark_refused(db, parcel, lease, answer.cause)
+                health.note_refusal(db, self.destination.name, answer.cause)
             elif answer.fate is not Fate.STORED:
                 deliveries.mark_unsure(db, parcel, lease, answer.cause, busy=answer.fate is Fate.BUSY)
         # What replaces an object that went stale on the wire must name it only if it may have arrived.

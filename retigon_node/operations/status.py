@@ -1,157 +1,177 @@
-"""The node at a glance, and what needs a person. The command, the page and the metrics all read this."""
+"""The node at a glance. The command, the page and the metrics all read this."""
 
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
+from retigon_node.chart.facts import CaseState
+from retigon_node.chart.standing import Place
 from retigon_node.errors import BundleError
+from retigon_node.headers import Header
 from retigon_node.model.bundle import read_manifest
 from retigon_node.operations.drift import CameraDrift, camera_drift
+from retigon_node.operations.problems import problems
+from retigon_node.operations.running import Running
 from retigon_node.settings import Settings
-from retigon_node.store import cameras, health
+from retigon_node.store import cameras, health, workload
 from retigon_node.store.database import Db, Store
-from retigon_node.store.facts import HEADER
+from retigon_node.store.sql import AnyRow
 from retigon_node.store.tables.chart import UNDELIVERED, DeliveryState
-from retigon_node.text import counted, duration
 
-LONG_WAIT_SECONDS = 600
-ESSENTIAL_ROLES = ("listener", "worker", "delivery")
+CAUSES_SHOWN = 20
 
 
-def drift_of(db: Db, settings: Settings) -> list[CameraDrift]:
+@dataclass(frozen=True)
+class Survey:
+    status: dict[str, Any]
+    drift: list[CameraDrift]
+
+
+def _age(now: float, *times: float | None) -> int:
+    """Seconds since the latest of these."""
+    return round(max(0, now - max(filter(None, times), default=now)))
+
+
+def _drift(db: Db, now: float, running: Running, seen: dict[str, Header]) -> list[CameraDrift]:
     def reference(camera: str) -> float | None:
-        latest = cameras.latest_instance(db, camera) if settings.cameras else None
         with suppress(BundleError):
-            folder = (
-                settings.bundle_for(HEADER.validate_python(latest.header))
-                if latest
-                else settings.model.bundle
-            )
-            return read_manifest(folder).thresholds.usual_unfamiliarity
+            return read_manifest(running.bundle_for(seen.get(camera))).thresholds.usual_unfamiliarity
         return None
 
-    return camera_drift(db, health.now(db), reference)
+    return camera_drift(db, now, reference)
 
 
-def _destinations(db: Db, settings: Settings) -> list[dict[str, Any]]:
-    states, open_rows = health.destination_states(db), health.undelivered(db)
-    configured = [destination.name for destination in settings.destinations]
-    described = []
-    for name in dict.fromkeys([*configured, *(row.destination for row in open_rows)]):
-        rows = {row.state: row for row in open_rows if row.destination == name}
-        counts = {s.value: rows[s].objects if s in rows else 0 for s in UNDELIVERED}
-        pending = [row for state, row in rows.items() if state != DeliveryState.FAILED]
-        state, failed = states.get(name), rows.get(DeliveryState.FAILED)
-        trouble = state and state.error if name in configured else "it is no longer in the configuration"
-        described.append(
-            {
-                "name": name,
-                **counts,
-                "oldest_seconds": round(max((row.oldest for row in pending), default=0)),
-                "error": (trouble or next((row.error for row in pending if row.error), None))
-                if pending
-                else None,
-                "refusal": failed.error if failed else None,
-                "last_success_at": state.last_success_at if state else None,
-            }
-        )
-    return described
+def _destination(name: str, rows: dict[str, AnyRow], state: AnyRow | None, now: float) -> dict[str, Any]:
+    def noted(column: str) -> Any:
+        return getattr(state, column, None)
+
+    pending = [row for kind, row in rows.items() if kind != DeliveryState.FAILED]
+    waiting, failed = rows.get(DeliveryState.WAITING), rows.get(DeliveryState.FAILED)
+    error = noted("error") or next((row.error for row in pending if row.error), None)
+    delivered_at, refused_at = noted("last_success_at"), noted("refused_at") or 0
+    # A requeue proves nothing: until those objects have gone, the refusal is the last word on them.
+    retrying = waiting is not None and waiting.since <= refused_at
+    refusing = (retrying or failed is not None) and refused_at > (delivered_at or 0)
+    answered_at = max(filter(None, (delivered_at, noted("answered_at"))), default=None)
+    checked_at = max(filter(None, (answered_at, refused_at, noted("checked_at"))), default=None)
+    return {
+        "name": name,
+        **{kind.value: rows[kind].objects if kind in rows else 0 for kind in UNDELIVERED},
+        "oldest_seconds": max((_age(now, row.since) for row in pending), default=0),
+        "stalled_seconds": _age(now, waiting.since, delivered_at) if waiting else 0,
+        "error": error,
+        "refusal": failed.error if failed else noted("refusal") if retrying else None,
+        "up": not error and not refusing,
+        "state": "down" if error else "refuses" if refusing else "answers" if checked_at else "not tried yet",
+        "last_success_at": delivered_at,
+        "last_answer_at": answered_at,
+        "last_refusal_at": refused_at or None,
+        "checked_at": checked_at,
+    }
 
 
-def missing_roles(processes: list[dict[str, Any]], *, count_starting: bool) -> list[str]:
-    well = (None, health.STARTING) if count_starting else (None,)
+def _destinations(db: Db, now: float, configured: Sequence[str]) -> list[dict[str, Any]]:
+    states, open_rows = health.destination_states(db), workload.undelivered(db)
+    removed = {"state": "removed", "up": False, "error": "it is no longer in the configuration"}
     return [
-        role
-        for role in ESSENTIAL_ROLES
-        if not any(p["role"] == role and p["error"] in well for p in processes)
-    ]
-
-
-def _process_problems(status: dict[str, Any]) -> list[str]:
-    if not status["running"]:
-        return ["The node is not running. Start it: retigon serve"]
-    problems = [
-        f"No {role} process is running." for role in missing_roles(status["processes"], count_starting=True)
-    ]
-    troubled = (process for process in status["processes"] if process["error"] not in (None, health.STARTING))
-    return problems + [f"{process['name']} is being restarted: {process['error']}" for process in troubled]
-
-
-def _delivery_problems(status: dict[str, Any]) -> list[str]:
-    problems = ["Delivery is paused after a restore. Check the archive, then: retigon resume"] * status[
-        "delivery_paused"
-    ]
-    for to in status["destinations"]:
-        pending = to["waiting"] + to["uncommitted"]
-        if to["error"] or to["oldest_seconds"] > LONG_WAIT_SECONDS:
-            cause = to["error"] or ("not committed yet" if to["uncommitted"] else "not sent yet")
-            problems.append(
-                f"{counted(pending, 'object')} waiting for {to['name']}, "
-                f"for up to {duration(to['oldest_seconds'])}: {cause}"
-            )
-        if to["failed"]:
-            problems.append(
-                f"{counted(to['failed'], 'object')} failed at {to['name']}: {to['refusal']}. "
-                "Fix that, then: retigon requeue --failed"
-            )
-    return problems
-
-
-def _problems(status: dict[str, Any]) -> list[str]:
-    problems = _process_problems(status) + _delivery_problems(status)
-    if failed := status["cases"]["failed"]:
-        problems.append(
-            f"{counted(failed, 'case')} failed. See `cases list --failed`, then: retigon requeue --failed"
+        _destination(
+            name, {row.state: row for row in open_rows if row.destination == name}, states.get(name), now
         )
-    if status["queue"]["error"]:
-        problems.append(f"Grading is being retried: {status['queue']['error']}")
-    if status["queue"]["oldest_seconds"] > LONG_WAIT_SECONDS:
-        problems.append(
-            f"A photograph has waited {duration(status['queue']['oldest_seconds'])} to be graded."
-        )
-    if status["disk"]["free_mb"] < 2 * status["disk"]["reserve_mb"]:
-        problems.append(
-            f"The disk has {status['disk']['free_mb']} MB free. Photographs are refused below reserve_mb."
-        )
-    for name in ("reviews", "referrals"):
-        if overdue := status[name]["overdue"]:
-            problems.append(
-                f"{counted(overdue, name[:-1])} overdue; "
-                f"the oldest has waited {duration(status[name]['oldest_seconds'])}."
-            )
-    problems += [
-        f"{counted(count, 'case')} flagged: {flag}. See: retigon cases list --flagged"
-        for flag, count in status["flags"].items()
+        | ({} if name in configured else removed)
+        for name in dict.fromkeys([*configured, *(row.destination for row in open_rows)])
     ]
-    problems += [f"Refused {r['sender']}: {r['reason']}" for r in status["refused"] if not r["resolved"]]
-    return problems + [
-        f"Camera {c['camera']}: {problem}." for c in status["cameras"] for problem in c["problems"]
-    ]
+
+
+def _cases(db: Db) -> dict[str, Any]:
+    tally: dict[str, Counter[str]] = {
+        name: Counter() for name in ("state", "place", "outcome", "flag", "hold")
+    }
+    for state, place, outcome, flag, number in workload.case_counts(db):
+        settled = flag if state == CaseState.DONE else ""  # Until then it may turn out to be a duplicate.
+        hold = flag if place == Place.HELD else ""
+        for name, value in zip(tally, (state, place, outcome, settled, hold), strict=True):
+            if value:
+                tally[name][value] += number
+    return {
+        "cases": {state.value: tally["state"][state] for state in CaseState},
+        "silent": tally["place"][Place.SILENT],
+        "outcomes": dict(sorted(tally["outcome"].items())),
+        "flags": dict(tally["flag"]),
+        "holds": dict(tally["hold"]),
+    }
+
+
+def _work(db: Db, now: float, worked_at: float | None) -> dict[str, Any]:
+    def described(waiting: workload.Waiting) -> dict[str, Any]:
+        stalled = _age(now, waiting.since, worked_at) if waiting.since else 0
+        return {
+            "oldest_seconds": _age(now, waiting.live_since),
+            "stalled_seconds": stalled,
+            "error": waiting.error,
+        }
+
+    failures = workload.failures(db)
+    totals: Counter[str] = Counter()
+    for failure in failures:
+        totals[failure.step] += failure.count
+    return {
+        "queue": described(workload.to_grade(db)),
+        "building": described(workload.to_build(db))
+        | {"waiting": workload.count_changes(db), "failed": totals["building"]},
+        "failed_cases": workload.count_failed_cases(db) if failures else 0,
+        "failures": [vars(failure) for failure in failures[:CAUSES_SHOWN]],
+        "other_failures": sum(failure.count for failure in failures[CAUSES_SHOWN:]),
+    }
+
+
+def _settings_in_force(
+    published: Sequence[Running], running: Running, seen: dict[str, Header]
+) -> dict[str, Any]:
+    files = {(one.host, one.file, str(one.digests)): one for one in published}.values()
+    return {
+        "shadow": all(one.shadow for one in published) and running.shadow,
+        "shadow_cameras": [camera.name for camera in running.cameras if camera.shadow],
+        "unmatched_cameras": [
+            one.name for one in running.cameras if not any(map(one.matches, seen.values()))
+        ],
+        "restart_needed": sorted({key for one in files for key in one.edited_keys()}),
+        "machines_disagree": any(one.routing() != running.routing() for one in published),
+        "devices": sorted({one.device for one in published if one.device}),
+        "concerns": list(dict.fromkeys(concern for one in published for concern in one.concerns)),
+    }
+
+
+def survey(store: Store, settings: Settings) -> Survey:
+    """`settings` stand in for the running ones only while no node runs."""
+    with store.read() as db:
+        now, node, processes = health.now(db), health.identity(db), health.living(db)
+        published = [Running.model_validate(row.running) for row in processes if row.running]
+        running = published[0] if published else Running.of(settings)
+        seen = cameras.latest_headers(db) if running.cameras else {}
+        drift = _drift(db, now, running, seen)
+        status: dict[str, Any] = {
+            "at": now,
+            "running": bool(processes),
+            "last_seen_at": now if processes else health.last_beat(db),
+            "processes": [{"name": row.name, "role": row.role, "error": row.error} for row in processes],
+            **_settings_in_force(published, running, seen),
+            "delivery_paused": node.delivery_paused,
+            **_cases(db),
+            **_work(db, now, node.worked_at),
+            "destinations": _destinations(db, now, running.destinations),
+            **{name: workload.backlog(db, name, days) for name, days in running.overdue_days.items()},
+            "refused": [
+                row._asdict() | {"resolved": bool(row.resolved)} for row in health.recent_refusals(db)
+            ],
+            "cameras": [{"camera": c.camera, "new": c.is_new, "problems": c.problems} for c in drift],
+            "disk": {"free_mb": store.files.free() >> 20, "reserve_mb": running.reserve_mb},
+        }
+    status["read_only"] = store.is_read_only()
+    return Survey(status | {"problems": problems(status)}, drift)
 
 
 def node_status(store: Store, settings: Settings) -> dict[str, Any]:
-    """It holds no patient data."""
-    with store.read() as db:
-        processes, waiting, review = health.living(db), health.oldest_queued(db), settings.review
-        status: dict[str, Any] = {
-            "running": bool(processes),
-            "processes": [process._asdict() for process in processes],
-            "shadow": settings.shadow,
-            "shadow_cameras": [camera.name for camera in settings.cameras if camera.shadow],
-            "delivery_paused": health.identity(db).delivery_paused,
-            "cases": health.case_counts(db),
-            "silent": health.silent_count(db),
-            "outcomes": health.outcome_counts(db),
-            "queue": {"oldest_seconds": round(waiting.seconds), "error": waiting.error},
-            "destinations": _destinations(db, settings),
-            "reviews": health.backlog(db, of_referrals=False, overdue_days=review.overdue_days)._asdict(),
-            "referrals": health.backlog(
-                db, of_referrals=True, overdue_days=review.referral_overdue_days
-            )._asdict(),
-            "flags": {flag: count for flag, count in health.flag_counts(db)},  # noqa: C416
-            "refused": [refusal._asdict() for refusal in health.recent_refusals(db)],
-            "cameras": [
-                {"camera": c.camera, "new": c.is_new, "problems": c.problems} for c in drift_of(db, settings)
-            ],
-            "disk": {"free_mb": store.files.free() >> 20, "reserve_mb": settings.reserve_mb},
-        }
-    return status | {"problems": _problems(status)}
+    """What `status --json` prints. It holds no patient data."""
+    return survey(store, settings).status

@@ -25,7 +25,7 @@ class Settings(Section):
     pdf_quiet_seconds: float = Field(default=120, ge=0)
     commitment_wait_seconds: float = Field(default=60, gt=0)
     log_format: Annotated[Literal["text", "json"], Lower] = "text"
-    log_level: Annotated[Literal["info", "warning", "error"], Lower] = "info"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Lower] = "info"
     listener: Listener = Listener()
     web: Web = Web()
     model: ModelSettings = ModelSettings()

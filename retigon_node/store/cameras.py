@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, case, func, select
 
 from retigon_node.findings import Outcome
+from retigon_node.headers import Header
 from retigon_node.store import health
 from retigon_node.store.database import Store
+from retigon_node.store.facts import HEADER
 from retigon_node.store.sql import DAY, AnyRow, upsert
 from retigon_node.store.tables.chart import analyses, cases, instances
 from retigon_node.store.tables.operations import camera_days
@@ -57,10 +59,12 @@ def days_since(db: Connection, day: int) -> Sequence[AnyRow]:
     return db.execute(select(camera_days).where(camera_days.c.day >= day).order_by(camera_days.c.day)).all()
 
 
-def latest_instance(db: Connection, camera: str) -> AnyRow | None:
-    return db.execute(
-        select(instances.c.header)
-        .where(instances.c.camera == camera)
-        .order_by(instances.c.id.desc())
-        .limit(1)
-    ).first()
+def latest_headers(db: Connection) -> dict[str, Header]:
+    """For each camera ever seen. It leaps through the index, so the photographs' number does not matter."""
+    camera, found = instances.c.camera, {}
+    last = select(camera, instances.c.header).order_by(camera.desc(), instances.c.id.desc()).limit(1)
+    row = db.execute(last).first()
+    while row:
+        found[row.camera] = HEADER.validate_python(row.header)
+        row = db.execute(last.where(camera < row.camera)).first()
+    return found

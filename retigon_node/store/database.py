@@ -1,12 +1,14 @@
 """Opens a node's database and files."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DatabaseError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from retigon_node.errors import ConfigError, RetigonError, StoreError
 from retigon_node.settings import Settings
@@ -17,9 +19,17 @@ from retigon_node.store.wake import Bell, FifoBell, NotifyBell, Topic
 Db = Connection
 """A connection inside a transaction. The other packages pass it on and write no SQL."""
 
+PATIENCE_SECONDS = 30
+WRITES_PER_CHECKPOINT = 100
+READ_ONLY, NOT_PERMITTED, DAMAGED = "25006", ("42501", "3F000"), "XX"
+"""PostgreSQL's error codes, and a class of them."""
 
+_SQLITE_SETTINGS = (
+    "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; "
+    f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {64 * 2**20}"
+)
 _POSTGRESQL_TURN = (
-    "SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '60s'; "
+    f"SET LOCAL lock_timeout = '{PATIENCE_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s'; "
     "SELECT pg_advisory_xact_lock(1919251561)"
 )
 
@@ -40,15 +50,35 @@ def database_url(settings: Settings) -> URL:
 
 def make_engine(url: URL) -> Engine:
     if url.get_backend_name() == "postgresql":
-        patience = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 30_000}
-        return create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=patience)
-    engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30, "isolation_level": None})
+        options: dict[str, Any] = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 30_000}
+        if len(url.normalized_query.get("host", ())) > 1 or "," in str(url.query.get("host")):
+            options["target_session_attrs"] = "read-write"
+        options = {name: value for name, value in options.items() if name not in url.query}
+        # Behind PgBouncer the next transaction has another server, which knows no prepared statement.
+        options["prepare_threshold"] = None
+        return create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=options)
+    options = {"timeout": PATIENCE_SECONDS, "isolation_level": None}
+    engine = create_engine(url, hide_parameters=True, max_overflow=-1, connect_args=options)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
+        connection.executescript(_SQLITE_SETTINGS)
 
     return engine
+
+
+def _sqlstate(error: DBAPIError) -> str:
+    return getattr(error.orig, "sqlstate", None) or ""
+
+
+def _is_outage(error: DBAPIError) -> bool:
+    """Whether it is about the database itself. The others are bugs, and can quote a row."""
+    return (
+        type(error) in (OperationalError, InterfaceError, DatabaseError)
+        or error.connection_invalidated
+        or _sqlstate(error) in (READ_ONLY, *NOT_PERMITTED)
+        or _sqlstate(error).startswith(DAMAGED)
+    )
 
 
 class Store:
@@ -57,6 +87,8 @@ class Store:
         self.engine = make_engine(self.url)
         self.files = Files(settings.data_dir, reserve=settings.reserve_mb * 2**20)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self._turn = threading.Lock()
+        self._writes = 0
 
     @contextmanager
     def _transaction(self, *begin: str) -> Iterator[Db]:
@@ -65,15 +97,48 @@ class Store:
                 for statement in begin:
                     db.exec_driver_sql(statement)
                 yield db
+        except PoolTimeoutError as error:
+            raise self._unusable("every connection is waiting for it") from error
         except DBAPIError as error:
-            # Only these are about the database itself; the others are bugs, and can quote a row.
-            if type(error) not in (OperationalError, InterfaceError, DatabaseError):
+            if not _is_outage(error):
                 raise
+            if _sqlstate(error) == READ_ONLY:
+                self.engine.dispose()  # A new connection may reach the new primary.
             raise self.unusable(error) from error
 
-    def unusable(self, error: DBAPIError) -> StoreError:
-        cause = " ".join(str(error.orig).split())[:300]
+    def _unusable(self, cause: str) -> StoreError:
         return StoreError(f"The database ({self.url.set(query={})}) cannot be used: {cause}")
+
+    def unusable(self, error: DBAPIError) -> StoreError:
+        """The cause in the server's words and, where there is a usual one, the fix."""
+        said = getattr(getattr(error.orig, "diag", None), "message_primary", None) or str(error.orig)
+        cause = " ".join(said.split())[:300]
+        if _sqlstate(error) == READ_ONLY:
+            cause = "it is read-only. Promote the standby, or name the primary in database_url."
+        elif _sqlstate(error) in NOT_PERMITTED:
+            database, user = self.url.database, self.url.username or "the node's user"
+            cause += (
+                ". The node's user must own the database and its tables. As a superuser, run: "
+                f'ALTER DATABASE "{database}" OWNER TO "{user}"; and for each table that another user made: '
+                f'ALTER TABLE … OWNER TO "{user}";'
+            )
+        return self._unusable(cause)
+
+    @contextmanager
+    def _own_turn(self) -> Iterator[None]:
+        """Threads queue here, rather than each holding a connection and, on SQLite, polling for the lock."""
+        if not self._turn.acquire(timeout=PATIENCE_SECONDS):
+            raise self._unusable(f"an earlier write has not ended in {PATIENCE_SECONDS} s")
+        try:
+            yield
+        finally:
+            self._turn.release()
+
+    def _checkpoint(self) -> None:
+        """While holding the write lock. Before SQLite 3.51.3, a checkpoint that races with another
+        connection's commit can corrupt the database (the WAL-reset bug), so the automatic ones are off."""
+        with suppress(StoreError), self._transaction("BEGIN IMMEDIATE"), self._transaction() as other:
+            other.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
 
     def read(self) -> AbstractContextManager[Db]:
         """One snapshot, so that facts read in several queries agree."""
@@ -93,15 +158,26 @@ class Store:
             begin = [f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", "BEGIN IMMEDIATE"]
         else:
             begin = [_POSTGRESQL_TURN + ("" if durable else "; SET LOCAL synchronous_commit = off")]
-        with self._transaction(*begin) as db:
-            db.info["wake"] = topics
-            yield db
-            if dry_run:
-                db.rollback()
-            elif not self.is_sqlite:
-                NotifyBell.ring(db, topics)
+        with self._own_turn():
+            with self._transaction(*begin) as db:
+                db.info["wake"] = topics
+                yield db
+                if dry_run:
+                    db.rollback()
+                elif not self.is_sqlite:
+                    NotifyBell.ring(db, topics)
+            if self.is_sqlite:
+                FifoBell.ring(self.files.root, topics)
+                self._writes += 1
+                if self._writes % WRITES_PER_CHECKPOINT == 0:
+                    self._checkpoint()
+
+    def is_read_only(self) -> bool:
+        """Whether it answers but can store nothing, as a standby does."""
         if self.is_sqlite:
-            FifoBell.ring(self.files.root, topics)
+            return False
+        with self._transaction() as db:
+            return db.exec_driver_sql("SHOW transaction_read_only").scalar() == "on"
 
     def scrub(self) -> None:
         """Leave no trace of deleted rows in SQLite's free space or its log. Writers wait meanwhile."""

@@ -12,6 +12,7 @@ from filelock import FileLock
 from sqlalchemy import Connection, Engine, func, insert, select
 
 from retigon_node.shipped import shipped
+from retigon_node.store import counters
 from retigon_node.store.tables.operations import node
 
 MIGRATION_LOCK = 0x7265_7469
@@ -32,7 +33,9 @@ def alembic_config(db: Connection) -> Config:
 
 
 def _upgrade(db: Connection) -> None:
+    counters.remove(db)  # Rebuilding a table would lose its triggers, or trip over them.
     command.upgrade(alembic_config(db), "head")
+    counters.install(db)
     if not db.scalar(select(node.c.id)):
         db.execute(insert(node).values(device_uid=f"2.25.{uuid.uuid4().int}", secret=secrets.token_hex(32)))
 
@@ -48,9 +51,8 @@ def migrate(engine: Engine, lock_file: Path) -> None:
     Path(str(engine.url.database)).touch(0o600)
     with FileLock(lock_file), engine.begin() as db:
         db.exec_driver_sql("PRAGMA journal_mode = WAL")
-        db.exec_driver_sql(
-            "PRAGMA foreign_keys = OFF"
-        )  # Or a table that others refer to could not be rebuilt.
+        # Or a table that others refer to could not be rebuilt.
+        db.exec_driver_sql("PRAGMA foreign_keys = OFF")
         db.exec_driver_sql("BEGIN IMMEDIATE")
         _upgrade(db)
     engine.dispose()

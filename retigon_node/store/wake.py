@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+POOLED_SECONDS = 0.25
 
 
 class Topic(StrEnum):
@@ -74,26 +77,39 @@ def _ring_fifo(path: str) -> None:
 
 
 class NotifyBell:
-    """For PostgreSQL: LISTEN and NOTIFY, across machines."""
+    """For PostgreSQL: LISTEN and NOTIFY, across machines. Behind a pooler it looks more often instead."""
 
     def __init__(self, engine: Engine, topic: Topic) -> None:
         self.engine, self.topic = engine, topic
         self.connection: Any = None
+        self.is_pooled = False
+
+    def _listen(self) -> None:
+        pooled = self.engine.raw_connection()
+        self.connection = pooled.driver_connection
+        pooled.detach()
+        self._detached = pooled  # Its end would close the connection.
+        self.connection.rollback()
+        self.connection.autocommit = True
+        # A pooler invents the number that it greets with. It would hand our notifications to other clients.
+        (server,) = self.connection.execute("SELECT pg_backend_pid()").fetchone()
+        self.is_pooled = server != self.connection.info.backend_pid
+        if self.is_pooled:
+            self.close()
+        else:
+            self.connection.execute(f"LISTEN {self.topic}")
 
     def wait(self, seconds: float) -> None:
         import psycopg
 
         try:
-            if self.connection:
+            if self.is_pooled:
+                time.sleep(min(seconds, POOLED_SECONDS))
+            elif self.connection:
                 list(self.connection.notifies(timeout=seconds, stop_after=1))
-                return
-            # Returning at once makes the caller look again for what came before the LISTEN.
-            arguments, options = self.engine.dialect.create_connect_args(self.engine.url)
-            self.connection = psycopg.connect(
-                *arguments, **{"connect_timeout": 10, **options}, autocommit=True
-            )
-            self.connection.execute(f"LISTEN {self.topic}")
-        except psycopg.Error:
+            else:
+                self._listen()  # Returning at once makes the caller look for what came before the LISTEN.
+        except (psycopg.Error, SQLAlchemyError):
             self.close()
             time.sleep(seconds)
 

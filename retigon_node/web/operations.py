@@ -1,15 +1,19 @@
 """The administrator's page. It shows no patient."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from retigon_node.operations.drift import SHARES, CameraDrift, mean_unfamiliarity, total
-from retigon_node.operations.status import drift_of, node_status
+from retigon_node.operations.refusals import dismiss
+from retigon_node.operations.status import survey
 from retigon_node.services.acting import Acting
 from retigon_node.services.requeue import requeue
-from retigon_node.store import facts, health, outbox, selection
+from retigon_node.store import facts, outbox, queue, selection
+from retigon_node.store.database import Db
 from retigon_node.store.sql import DAY
 from retigon_node.store.tables.chart import DeliveryState
 from retigon_node.web.access import Administrator, NodeSettings, NodeStore
@@ -23,11 +27,8 @@ router = APIRouter()
 
 def _weekly(camera: CameraDrift, today: int) -> dict[str, list[tuple[int, float]]]:
     """For each measure, (week, value), with this week last."""
-    weeks = {
-        WEEKS - 1 - ago: [day for day in camera.days if (today - day.day) // 7 == ago]
-        for ago in reversed(range(WEEKS))
-    }
-    used = {week: days for week, days in weeks.items() if days}
+    weeks = groupby(camera.days, lambda day: WEEKS - 1 - (today - day.day) // 7)
+    used = {week: list(days) for week, days in weeks if 0 <= week < WEEKS}
     series = {
         name: [(week, total(days, name) / total(days, "photographs")) for week, days in used.items()]
         for name in SHARES
@@ -37,32 +38,37 @@ def _weekly(camera: CameraDrift, today: int) -> dict[str, list[tuple[int, float]
     }
 
 
+def _newest_failures(db: Db) -> Iterator[dict[str, Any]]:
+    for case in facts.cases_by_id(db, selection.newest(db, selection.Selection(failed=True), FAILURES_SHOWN)):
+        refused = (
+            row for row in outbox.listed(db, case.visit_id, [case.id]) if row.state == DeliveryState.FAILED
+        )
+        causes = [
+            case.error,
+            *(f"building {job}: {cause}" for job, cause in queue.failed_changes(db, case.visit_id).items()),
+            *(f"{row.kind} to {row.destination}: {row.error}" for row in refused),
+        ]
+        yield {"id": case.id, "received_at": case.received_at, "causes": list(filter(None, causes))}
+
+
 @router.get("/operations")
 def operations(request: Request, store: NodeStore, settings: NodeSettings, _: Administrator) -> Response:
-    failures: list[dict[str, Any]] = []
-    with store.read() as db:
-        today = int(health.now(db) // DAY)
-        cameras = [(camera, _weekly(camera, today)) for camera in drift_of(db, settings)]
-        for case in facts.cases_by_id(
-            db, selection.newest(db, selection.Selection(failed=True), FAILURES_SHOWN)
-        ):
-            refused = (
-                row
-                for row in outbox.listed(db, case.visit_id, [case.id])
-                if row.state == DeliveryState.FAILED
-            )
-            causes = [case.error, *(f"{row.kind} to {row.destination}: {row.error}" for row in refused)]
-            failures.append(
-                {"id": case.id, "received_at": case.received_at, "causes": list(filter(None, causes))}
-            )
+    found, failures = survey(store, settings), []
+    if found.status["failed_cases"]:
+        with store.read() as db:
+            failures = sorted(_newest_failures(db), key=lambda failure: -failure["id"])
+    cameras = [(camera, _weekly(camera, int(found.status["at"] // DAY))) for camera in found.drift]
     return page(
-        request,
-        "operations.html",
-        status=node_status(store, settings),
-        failures=failures,
-        cameras=cameras,
-        weeks=WEEKS,
+        request, "operations.html", status=found.status, failures=failures, cameras=cameras, weeks=WEEKS
     )
+
+
+@router.post("/operations/dismiss")
+def dismiss_sender(
+    store: NodeStore, settings: NodeSettings, user: Administrator, sender: Annotated[str, Form(min_length=1)]
+) -> Response:
+    dismiss(Acting(store, settings, user.name), sender)
+    return RedirectResponse("/operations#refused", 303)
 
 
 @router.post("/operations/requeue")

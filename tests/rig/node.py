@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 
 import psutil
+import requests
+from prometheus_client.parser import text_string_to_metric_families
 from pynetdicom import AE, build_context
 from sqlalchemy import text
 
@@ -61,12 +63,8 @@ class Node:
     def __init__(self, folder, **keys):
         folder.mkdir(parents=True, exist_ok=True)
         self.config, self.port, self.web_port = folder / "retigon.toml", free_port(), free_port()
-        self.url, self.process, self.lines, self.stack = (
-            f"http://{LOOPBACK}:{self.web_port}",
-            None,
-            [],
-            ExitStack(),
-        )
+        self.url = f"http://{LOOPBACK}:{self.web_port}"
+        self.process, self.lines, self.environment, self.stack = None, [], {}, ExitStack()
         self.keys = {
             "data_dir": "data",
             "reserve_mb": 0,
@@ -94,6 +92,7 @@ class Node:
     # As a user runs it.
 
     def cli(self, *arguments, code=0, **options):
+        options = {"env": os.environ | self.environment} | options
         done = run(RETIGON, "--config", self.config, *arguments, check=False, **options)
         assert code in (None, done.returncode), f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
@@ -101,10 +100,27 @@ class Node:
     def json(self, *arguments, code=None):
         return json.loads(self.cli(*arguments, "--json", code=code).stdout)
 
+    def prelude(self, code):
+        """Code that the node and the commands run first, from now on."""
+        (self.config.parent / "sitecustomize.py").write_text(code)
+        paths = filter(None, (str(self.config.parent), os.environ.get("PYTHONPATH")))
+        self.environment["PYTHONPATH"] = os.pathsep.join(paths)
+        return self
+
+    def get(self, path):
+        return requests.get(self.url + path, timeout=30)
+
+    def metrics(self):
+        """Each value, by the gauge's name and its labels' values."""
+        (response := self.get("/metrics")).raise_for_status()
+        samples = (one for family in text_string_to_metric_families(response.text) for one in family.samples)
+        return {(one.name, *one.labels.values()): one.value for one in samples}
+
     def start(self, *roles, wait=True, **environment):
         command = [RETIGON, "serve", "--config", self.config, *(f"--role={role}" for role in roles)]
+        environment = os.environ | self.environment | environment
         self.process = subprocess.Popen(
-            command, stderr=subprocess.PIPE, text=True, env=os.environ | environment, start_new_session=True
+            command, stderr=subprocess.PIPE, text=True, env=environment, start_new_session=True
         )
         ready = threading.Event()
 
@@ -127,10 +143,11 @@ class Node:
         return "".join(self.lines)
 
     def children(self, role=None):
+        """Of a role, or "keeper"; by default all."""
         found = []
         for child in psutil.Process(self.process.pid).children():
-            with suppress(psutil.Error, IndexError):
-                if role in (None, child.cmdline()[-1]):
+            with suppress(psutil.Error):
+                if role in (None, child.name()):
                     found.append(child)
         return found
 

@@ -1,0 +1,78 @@
+"""The settings that a node runs with, which may no longer be those in its file."""
+
+import hashlib
+import socket
+import tomllib
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from retigon_node.headers import Header
+from retigon_node.settings import Settings
+from retigon_node.settings.model import Camera
+
+UNREADABLE = "the whole file, which cannot be read now"
+
+
+def _digests(file: Path) -> dict[str, str]:
+    """By top-level key. They are short, so that a password cannot be confirmed against one."""
+    try:
+        written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError):
+        return {UNREADABLE: ""}
+    return {key: hashlib.sha256(repr(value).encode()).hexdigest()[:6] for key, value in written.items()}
+
+
+class Running(BaseModel):
+    """What each process publishes. It holds no secret."""
+
+    model_config = ConfigDict(frozen=True)
+
+    shadow: bool
+    cameras: tuple[Camera, ...]
+    bundle: Path | None
+    destinations: tuple[str, ...]
+    reserve_mb: int
+    overdue_days: dict[str, float]
+    host: str
+    file: Path | None = None
+    digests: dict[str, str] = {}
+    """Of the file as it was at the start."""
+    changed: tuple[str, ...] = ()
+    """The keys that have been edited in it since."""
+    device: str | None = None
+    concerns: tuple[str, ...] = ()
+    """Sentences for `status`."""
+
+    @classmethod
+    def of(cls, settings: Settings, file: Path | None = None) -> Self:
+        review = settings.review
+        return cls(
+            shadow=settings.shadow,
+            cameras=settings.cameras,
+            bundle=settings.model.bundle,
+            destinations=tuple(destination.name for destination in settings.destinations),
+            reserve_mb=settings.reserve_mb,
+            overdue_days={"reviews": review.overdue_days, "referrals": review.referral_overdue_days},
+            host=socket.gethostname(),
+            file=file,
+            digests=_digests(file) if file else {},
+        )
+
+    def edited_keys(self) -> tuple[str, ...]:
+        """As the file is now, if it can be seen from here; otherwise as its node last said."""
+        if not self.file or self.host != socket.gethostname() or UNREADABLE in self.digests:
+            return self.changed
+        now = _digests(self.file)
+        if UNREADABLE in now:
+            return (UNREADABLE,)
+        return tuple(key for key in {**self.digests, **now} if self.digests.get(key) != now.get(key))
+
+    def routing(self) -> tuple[object, ...]:
+        """What the machines of one site must agree on, since it decides which results leave."""
+        return self.shadow, {camera.name for camera in self.cameras if camera.shadow}, set(self.destinations)
+
+    def bundle_for(self, header: Header | None) -> Path | None:
+        own = (one.bundle for one in self.cameras if header and one.bundle and one.matches(header))
+        return next(own, self.bundle)
