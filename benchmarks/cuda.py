@@ -54,7 +54,8 @@ def both_stages(load, batch):
     return batch / timed(lambda: [forward(views) for forward, views in (stages[0], *stages)], 30)
 
 
-def end_to_end(device, jpegs, count):
+def end_to_end(device, jpegs):
+    count = len(jpegs)
     with Bench() as bench, ThreadPoolExecutor(CAMERAS) as cameras:
         sink, video_memory = bench.sink(), free_video_memory()
         node = bench.node(destinations=[sink.destination()], model={"device": device})
@@ -76,7 +77,7 @@ def main(folder=None, device="cuda"):
     show("Both stages", both_stages(runtime.load, runtime.batch), "a second")
     eager = both_stages(Eager(device).load, runtime.batch)
     show("Both stages, eager float32 at the same batch size", eager, "a second")
-    end_to_end(device, streams(folder=folder), 30 * runtime.batch)
+    end_to_end(device, streams(folder=folder, count=20 * runtime.batch))
     return not agrees
 
 
