@@ -184,6 +184,8 @@ def test_an_id_is_never_given_another_issuers_system():
     ]
     assert [one["identifier"].get("system") for one in subjects] == ["urn:a", "urn:b", None]
     assert ["reference" in one for one in subjects] == [True, True, False]
+    withdrawal = replace(with_header(issuer="SOUTH"), withdrawn=True)
+    assert "reference" not in resources(withdrawal, destination)[0]["subject"]
 
 
 @given(st.text(st.sampled_from('|^~\\&"FEX0. é山\u3000\u200c\r\n\x0b\x1c'), min_size=1, max_size=12))

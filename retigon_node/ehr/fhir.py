@@ -3,6 +3,7 @@
 import base64
 import re
 import uuid
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -43,8 +44,6 @@ SITES = {
     Eye.LEFT: Code("8966001", "SCT", "Left eye structure"),
     Eye.UNKNOWN: codes.EYE,
 }
-URI_PREFIXES = {"ISO": "urn:oid:", "UUID": "urn:uuid:", "URI": ""}
-"""For the kinds of universal issuer that name a system."""
 
 
 def _present(value: Any) -> Any:
@@ -80,25 +79,22 @@ def _search(resource_type: str, system: str, value: str) -> str:
     return f"{resource_type}?identifier={system}%7C{value}"
 
 
-def _patient_system(header: Header, destination: FhirDestination) -> str:
-    if system := destination.patient_systems.get(header.universal_issuer or header.issuer):
-        return system
-    if header.issuer and (system := destination.patient_systems.get(header.issuer)):
-        return system
-    prefix = URI_PREFIXES.get(header.universal_issuer_type)
-    return (
-        ""
-        if prefix is None or not header.universal_issuer
-        else prefix + quote(header.universal_issuer, ":/?#=&%")
-    )
+def _patient_system(header: Header, systems: Mapping[str, str]) -> str:
+    issuers = [*filter(None, (header.universal_issuer, header.issuer))] or [""]
+    if configured := [systems[issuer] for issuer in issuers if issuer in systems]:
+        return configured[0]
+    name = quote(header.universal_issuer, ":/?#=&%")
+    by_type = {"ISO": f"urn:oid:{name}", "UUID": f"urn:uuid:{name.lower()}", "URI": name}
+    return name and by_type.get(header.universal_issuer_type, "")
 
 
-def _subject(header: Header, destination: FhirDestination) -> Json:
+def _subject(header: Header, destination: FhirDestination, status: Status) -> Json:
     subject = _numbered("Patient", "MR", header.patient_id, header.issuer or header.universal_issuer)
-    if subject and (system := _patient_system(header, destination)):
+    # It is never resolved without its system, since the same ID from another issuer is another patient.
+    if subject and (system := _patient_system(header, destination.patient_systems)):
         subject["identifier"]["system"] = system
-        # Never without the system, since the same ID from another issuer is another patient.
-        if destination.resolve_patient:
+        # A withdrawal must get through even if a merge has left the ID with no patient, or with two.
+        if destination.resolve_patient and status is not Status.WITHDRAWN:
             subject["reference"] = _search("Patient", system, header.patient_id)
     return subject | _named(person(header.patient_name))
 
@@ -144,7 +140,7 @@ def transaction(
     """The Bundle as JSON. However many of a series are sent, the server keeps one of each resource."""
     told, header = report(content, advice), content.header
     common = {
-        "subject": _subject(header, destination),
+        "subject": _subject(header, destination, told.status),
         "encounter": _numbered("Encounter", "VN", header.visit_number),
         "effectiveDateTime": _photographed(header),
         "issued": datetime.now().astimezone().isoformat(timespec="seconds"),
