@@ -15,6 +15,7 @@ def main(database="sqlite", runs=300, steps=60):
     warnings.simplefilter("ignore")
     with Bench() as bench:
         configure_logging("bench", "text", "error")
+        sys.excepthook = sys.__excepthook__  # A failure's steps are in its notes.
         url = bench.running(Postgres()).new_database() if database == "postgresql" else None
         started = time.monotonic()
         explore(

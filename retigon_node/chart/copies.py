@@ -54,6 +54,8 @@ def _doubt(case: Case, same_picture: Iterable[Case], same_uid: Iterable[Case]) -
             return Doubt(Hold.UID_RETURNED, other)
     if case.finding and not case.signature and _opposite(case.finding.eye_seen, case.header.eye):
         return Doubt(Hold.WRONG_SIDE)
+    if case.after_withdrawal:
+        return Doubt(Hold.VISIT_WITHDRAWN)
     return Doubt(Hold.ORPHANED) if case.orphaned else None
 
 

@@ -69,6 +69,8 @@ class Case:
     """A person has said that its patient and eye are right as labelled."""
     warning: str | None = None
     """A doubt that release 0.1.0 raised. Its verdict had left by then, so it holds nothing."""
+    after_withdrawal: bool = False
+    """It arrived in a visit that had been withdrawn whole."""
     orphaned: bool = False
     """It was held for repeating a case that has since been erased."""
     audit: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from retigon_node.chart.copies import UID_REUSED, Copies, Doubt, Hold, corrects
+from retigon_node.chart.copies import UID_REUSED, Copies, Hold, corrects
 from retigon_node.chart.facts import Case, CaseState, Handling, Step, Visit
 from retigon_node.findings import Eye, Outcome
 from retigon_node.headers import Header
@@ -182,15 +182,13 @@ def _place(case: Case, result: Result, *, silent: bool, held: bool, replaced: bo
     return next((place for place, applies in causes.items() if applies), Place.CHART)
 
 
-def _photograph(case: Case, copies: Copies, visit: Visit) -> Photograph:
+def _photograph(case: Case, copies: Copies) -> Photograph:
     records = copies.of_photograph(case)
     signature = max((one.signature for one in records if one.signature), key=lambda one: one.id, default=None)
     result = Result(case.finding, case.withdrawal or signature)
     replaces = tuple(old for old in records if corrects(case, old))
     replaced_by = next((new for new in reversed(records) if corrects(new, case)), None)
     doubt = copies.doubts.get(case.id)
-    if not doubt and not case.confirmed and visit.withdrawn_at and case.received_at > visit.withdrawn_at:
-        doubt = Doubt(Hold.VISIT_WITHDRAWN)
     # A correction of a silent photograph is no reason to publish it.
     stays_silent = bool(replaces) and all(old.silent for old in replaces) and not case.released
     silent = case.silent or stays_silent
@@ -301,7 +299,7 @@ def _recommendation(eyes: Iterable[EyeStanding], *, incomplete: bool) -> Recomme
 
 def standing(visit: Visit) -> Standing:
     copies = Copies([*visit.cases, *visit.relatives])
-    photographs = tuple(_photograph(case, copies, visit) for case in visit.cases)
+    photographs = tuple(_photograph(case, copies) for case in visit.cases)
     by_eye: dict[str, list[Photograph]] = defaultdict(list)
     for photograph in photographs:
         by_eye[photograph.case.eye_key].append(photograph)

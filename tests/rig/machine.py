@@ -243,19 +243,29 @@ class Chart(RuleBasedStateMachine):
                 one.model, one.in_shadow_only = outcome, None
 
     @needs_photographs
-    @rule(number=picks)
-    def withdraw_or_restore(self, number):
+    @rule(number=picks, whole_visit=st.booleans())
+    def withdraw_or_restore(self, number, whole_visit):
         one, oracle = self.pick(number), self.oracle
+        visit, target = (
+            (one.patient_id, one.study),
+            corrections.Target(case_id=one.case, whole_visit=whole_visit),
+        )
+        chosen = [p for p in oracle.sent if (p.patient_id, p.study) == visit] if whole_visit else [one]
         with self.change() as user:
-            if mark := one.withdrawal:
-                corrections.restore(user, corrections.Target(case_id=one.case))
-                for copy in (p for p in oracle.sent if p.withdrawal == mark):
+            if one.withdrawal:
+                corrections.restore(user, target)
+                marks = {(p.withdrawal, p.picture) for p in chosen}
+                for copy in (p for p in oracle.sent if (p.withdrawal, p.picture) in marks):
                     copy.withdrawal = None
-            else:
-                covered, mark = [one, *oracle.replaced(one)], next(oracle.clock)
-                corrections.withdraw(user, corrections.Target(case_id=one.case), "")
-                for copy in covered:
-                    copy.withdrawal = mark
+                oracle.withdrawn_after.pop(visit if whole_visit else None, None)
+                return
+            live = (p for p in chosen if not (p.withdrawal or oracle.is_replaced(p)))
+            covered, mark = [copy for p in live for copy in (p, *oracle.replaced(p))], next(oracle.clock)
+            corrections.withdraw(user, target, "")
+            for copy in covered:
+                copy.withdrawal = mark
+            if whole_visit:
+                oracle.withdrawn_after[visit] = chosen[-1].case
 
     @needs_photographs
     @rule(number=picks)

@@ -30,6 +30,7 @@ class Sent:
 class Oracle:
     def __init__(self):
         self.sent, self.erased, self.merged_into, self.orphans = [], [], {}, set()
+        self.withdrawn_after = {}
         self.shadow, self.clock = False, itertools.count(1)
 
     def patient(self, patient_id):
@@ -44,7 +45,10 @@ class Oracle:
         return [other for other in twins if not self._agree(one, other)]
 
     def in_doubt(self, one):
-        return not (one.confirmed or one.withdrawal) and bool(self.doubted_by(one) or one in self.orphans)
+        late = one.case > self.withdrawn_after.get((one.patient_id, one.study), one.case)
+        return not (one.confirmed or one.withdrawal) and bool(
+            self.doubted_by(one) or one in self.orphans or late
+        )
 
     def copies(self, one):
         """Itself, and the same picture under the same patient and eye."""
