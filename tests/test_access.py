@@ -7,6 +7,7 @@ import requests
 
 from retigon_node.accounts.sessions import TRIES_PER_NAME
 from tests.rig.basics import LOOPBACK, certificate
+from tests.rig.browser import serving
 from tests.rig.node import PASSWORD
 from tests.rig.photographs import photograph
 
@@ -24,9 +25,9 @@ def log_in(stack):
 
 
 @pytest.fixture
-def web(node):
+def web(node, stack):
     node.add_user("ann")
-    return node.start("web")
+    return stack.enter_context(serving(node))
 
 
 def test_a_fresh_node_says_how_to_make_the_first_account(node, log_in):
@@ -70,6 +71,17 @@ def test_a_form_needs_its_sessions_token_and_pages_are_locked_down(web, log_in):
     assert (headers["Content-Type"], headers["Cache-Control"]) == ("image/jpeg", "no-store")
     assert web.json("audit", "--case", "1")[0]["actor"] == "ann"
     assert [client.get(f"{web.url}/cases/{n}").status_code for n in (9, 10**30, "x")] == [404, 404, 400]
+
+
+@pytest.mark.parametrize(
+    "to", ["//example.invalid/x", "https://example.invalid/x", "/\\example.invalid", "//[x"]
+)
+def test_a_login_leads_only_to_this_node_and_ends_the_session_before_it(web, log_in, to):
+    client = log_in(web.url, "ann")
+    form = {"name": "ann", "password": PASSWORD, "csrf": client.csrf, "to": to}
+    answer = client.post(f"{web.url}/login", form, allow_redirects=False)
+    assert re.fullmatch(r"/[\w.]*", answer.headers["location"])
+    assert len(web.sql("SELECT id FROM sessions")) == 1
 
 
 def test_https(new_node, tmp_path, log_in):

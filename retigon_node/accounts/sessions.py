@@ -12,7 +12,7 @@ from argon2.exceptions import VerificationError
 from retigon_node.accounts.users import HASHER, NAME, attempts_key, login_name
 from retigon_node.errors import RefusedError
 from retigon_node.store import history, users
-from retigon_node.store.database import Store
+from retigon_node.store.database import Db, Store
 
 IDLE_SECONDS = 30 * 60
 LIFETIME_SECONDS = 12 * 3600
@@ -31,8 +31,13 @@ class User:
     name: str
     full_name: str
     reviewer: bool
+    coordinator: bool
     administrator: bool
     token: str = field(repr=False)
+
+    @property
+    def sees_patients(self) -> bool:
+        return self.reviewer or self.coordinator
 
     @property
     def csrf(self) -> str:
@@ -53,6 +58,14 @@ def _decoy() -> str:
     return HASHER.hash(secrets.token_hex())
 
 
+def start_session(db: Db, user_id: int, name: str, address: str) -> str:
+    """Returns its token."""
+    token = secrets.token_urlsafe(32)
+    users.start_session(db, user_id, _stored(token), LIFETIME_SECONDS)
+    history.audit(db, name, "logged in", address)
+    return token
+
+
 def log_in(store: Store, typed_name: str, password: str, address: str) -> str:
     """Return a new session's token."""
     name = login_name(typed_name) if NAME.fullmatch(login_name(typed_name)) else "?"
@@ -67,13 +80,10 @@ def log_in(store: Store, typed_name: str, password: str, address: str) -> str:
             right: bool = HASHER.verify(user.password_hash if user else _decoy(), password)
     except VerificationError:
         right = False
-    token = secrets.token_urlsafe(32)
     with store.write() as db:
         if user and right and not user.disabled and users.named(db, name) == user:
             users.forget_attempts(db, attempts_key(name), noted)
-            users.start_session(db, user.id, _stored(token), LIFETIME_SECONDS)
-            history.audit(db, name, "logged in", address)
-            return token
+            return start_session(db, user.id, name, address)
         history.audit(db, name if user else "unknown user", "login failed", address)
     raise RefusedError("The name or the password is wrong.")
 
@@ -90,6 +100,7 @@ def session_user(store: Store, token: str) -> User | None:
         name=row.name,
         full_name=row.full_name,
         reviewer=row.reviewer,
+        coordinator=row.coordinator,
         administrator=row.administrator,
         token=token,
     )

@@ -11,6 +11,7 @@ from retigon_node.store.database import Store
 
 MIN_PASSWORD = 12
 NAME = re.compile(r"[a-z0-9][a-z0-9._@-]{0,63}")
+ROLES = ("reviewer", "coordinator", "administrator")
 HASHER = PasswordHasher()
 
 
@@ -36,14 +37,13 @@ def signing_name(full_name: str) -> str:
     return name if "^" in name else f"{name}^"
 
 
-def add_user(
-    store: Store, actor: str, name: str, full_name: str, password: str, *, reviewer: bool, administrator: bool
-) -> None:
+def add_user(store: Store, actor: str, name: str, full_name: str, password: str, **roles: bool) -> None:
+    """`roles` are named in `ROLES`."""
     if not NAME.fullmatch(name := login_name(name)):
         raise ConfigError("A login name is up to 64 letters, digits and . _ @ -")
     account = {"name": name, "full_name": signing_name(full_name), "password_hash": hash_password(password)}
     with store.write() as db:
-        if not users.add(db, **account, reviewer=reviewer, administrator=administrator):
+        if not users.add(db, **account, **dict.fromkeys(ROLES, False) | roles):
             raise RefusedError(f"There is already a user {name}.")
         history.audit(db, actor, "user added", name)
 
@@ -53,6 +53,10 @@ def change_user(store: Store, actor: str, name: str, what: str, **values: Any) -
     with store.write() as db:
         if not (user := users.named(db, login_name(name))):
             raise NotFoundError(f"There is no user {name}. See: retigon users list")
+        if user.subject and set(values) - {"disabled"}:
+            raise RefusedError(
+                f"The password and roles of {user.name} are the provider's: change them there."
+            )
         users.change(db, user.id, **values)
         users.forget_attempts(db, attempts_key(user.name))
         history.audit(db, actor, what, user.name)

@@ -295,9 +295,11 @@ def acknowledge(
     say(f"{'Raised' if undo else 'Cleared'} the flag of {counted(len(changed), 'case')}.")
 
 
-def export_csv(config: Path | None, out: Path | None, *, identified: bool, **wanted: Any) -> None:
+def export_csv(
+    config: Path | None, out: Path | None, *, identified: bool, blind_only: bool = False, **wanted: Any
+) -> None:
     from retigon_node.operations.export import write_cases
-    from retigon_node.store import facts, health, selection
+    from retigon_node.store import facts, health, labels, selection
 
     with acting(config) as user, ExitStack() as stack:
         user.audit("exported", "identified" if identified else "pseudonymised")
@@ -305,10 +307,16 @@ def export_csv(config: Path | None, out: Path | None, *, identified: bool, **wan
             out.touch(0o600)
         file = stack.enter_context(out.open("w", encoding="utf-8-sig", newline="")) if out else sys.stdout
         db, bar = stack.enter_context(user.store.read()), stack.enter_context(progress())
-        ids = selection.ids_of(db, selection.Selection(**wanted))
+        blind = labels.given(db, wanted["since"]) if wanted.get("decided") else {}
+        ids = sorted({*blind, *(() if blind_only else selection.ids_of(db, selection.Selection(**wanted)))})
         found = bar.track(facts.photographs(db, ids), len(ids), description="Exporting")
         count = write_cases(
-            found, file, health.identity(db).secret, user.settings.data_dir, identified=identified
+            found,
+            file,
+            health.identity(db).secret,
+            user.settings.data_dir,
+            identified=identified,
+            blind=blind,
         )
     say(f"Exported {counted(count, 'case')}.", stderr=True)
 

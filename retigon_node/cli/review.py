@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from retigon_node.chart.diagnosis import Diagnosis
+from retigon_node.chart.facts import Step
 from retigon_node.cli.cases import CsvFile, Identified, export_csv
 from retigon_node.cli.options import CaseId, Config, Json, Limit, Since, acting, moment
 from retigon_node.cli.output import print_json, print_table, say
@@ -123,19 +125,34 @@ def referrals(config: Config = None, limit: Limit = 1000, as_json: Json = False)
 
 @app.command()
 def referred(
-    case_id: CaseId, action: Annotated[str, typer.Argument(help="What was done.")], config: Config = None
+    case_id: CaseId,
+    action: Annotated[str, typer.Argument(help="What was done.")],
+    step: Annotated[
+        Step | None, typer.Option(help="Take this step for the case's patient, as on the page.")
+    ] = None,
+    diagnosis: Annotated[
+        Diagnosis | None, typer.Option(help="With --step seen: what the clinic found.")
+    ] = None,
+    config: Config = None,
 ) -> None:
-    """Record what was done about a referral, which takes it off the list."""
-    from retigon_node.services.referrals import record_referral
+    """Record what was done about a referral. Without --step, that takes the case's eye off the list."""
+    from retigon_node.services import referrals
 
     with acting(config) as user:
-        record_referral(user, case_id, action)
+        if step or diagnosis:
+            referrals.record_for_case(user, case_id, referrals.Entry(step or Step.SEEN, action, diagnosis))
+        else:
+            referrals.record_referral(user, case_id, action)
     say(f"Recorded for case {case_id}.")
 
 
 @app.command()
 def export(
-    config: Config = None, out: CsvFile = None, since: Since = None, identified: Identified = False
+    config: Config = None,
+    out: CsvFile = None,
+    since: Since = None,
+    identified: Identified = False,
+    blind: Annotated[bool, typer.Option("--blind", help="Only the blind labels of silent cases.")] = False,
 ) -> None:
-    """Write the signed decisions as a CSV that evaluate, calibrate and train read."""
-    export_csv(config, out, identified=identified, since=moment(since), decided=True)
+    """Write the signed decisions and blind labels as a CSV that evaluate, calibrate and train read."""
+    export_csv(config, out, identified=identified, blind_only=blind, since=moment(since), decided=True)

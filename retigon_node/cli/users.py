@@ -16,11 +16,12 @@ app = typer.Typer(help="The accounts of the review and operations pages.")
 
 class UserRole(StrEnum):
     REVIEWER = "reviewer"
+    COORDINATOR = "coordinator"
     ADMINISTRATOR = "administrator"
 
 
 Name = Annotated[str, typer.Argument(help="The login name.")]
-Roles = Annotated[list[UserRole], typer.Option("--role", help="Repeat it to give both.")]
+Roles = Annotated[list[UserRole], typer.Option("--role", help="Repeat it to give several.")]
 
 
 def read_password(*, new: bool) -> str:
@@ -67,7 +68,7 @@ def list_(config: Config = None, as_json: Json = False) -> None:
     if as_json:
         print_json(rows)
     else:
-        headings = ("Name", "Full name", "Reviewer", "Administrator", "Disabled")
+        headings = ("Name", "Full name", "Reviewer", "Coordinator", "Administrator", "Disabled")
         print_table(
             headings,
             (list(row.values()) for row in rows),

@@ -2,12 +2,13 @@
 
 import csv
 import hmac
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
 from retigon_node.chart.standing import Photograph, Place, Standing
 from retigon_node.findings import Eye
+from retigon_node.store.labels import Drawn
 from retigon_node.store.visits import identity_key, visit_key
 from retigon_node.text import calendar_date, local_time, person, spreadsheet_cell
 
@@ -46,6 +47,12 @@ def _row(standing: Standing, photograph: Photograph, secret: str, data_dir: Path
     }
 
 
+def _blind(drawn: Drawn) -> dict[str, Any]:
+    """It prevails over a signature, whose signer had the model's answer in view."""
+    read = {"signer": drawn.reader, "signed_at": local_time(drawn.labelled_at or 0), "comment": None}
+    return read | {"label": drawn.label, "selection": "random"}
+
+
 def write_cases(
     found: Iterable[tuple[Standing, Photograph]],
     out: TextIO,
@@ -53,6 +60,7 @@ def write_cases(
     data_dir: Path,
     *,
     identified: bool,
+    blind: Mapping[int, Drawn],
 ) -> int:
     """Each photograph once: withdrawn, replaced and held cases, and those with no result yet, are left out.
 
@@ -64,6 +72,8 @@ def write_cases(
     for standing, photograph in found:
         if photograph.result.outcome and photograph.place not in (Place.REPLACED, Place.HELD):
             row = _row(standing, photograph, secret, data_dir)
+            if drawn := blind.get(photograph.case.id):
+                row |= _blind(drawn)
             writer.writerow([spreadsheet_cell(row.get(column)) for column in columns])
             count += 1
     return count

@@ -4,15 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+from retigon_node.chart.facts import Case
 from retigon_node.chart.standing import EyeStanding, Photograph, Place, Reason, Standing
 from retigon_node.errors import RefusedError
 from retigon_node.findings import Outcome
-from retigon_node.records import Decision
+from retigon_node.records import Decision, Result
 from retigon_node.services.acting import Acting, changeable, free_text
+from retigon_node.services.paging import Page, Window
 from retigon_node.services.reconcile import changed
 from retigon_node.store import facts, history, results, reviews
 from retigon_node.store.database import Db
-from retigon_node.store.reviews import Item
+from retigon_node.store.reviews import Item, Wanted
 
 SIGNABLE = (Outcome.GLAUCOMA_SUSPECTED, Outcome.NO_GLAUCOMA, Outcome.UNGRADABLE)
 
@@ -24,6 +26,8 @@ class Seen:
     cases: Collection[int]
     signature: int
     """The latest on any of them, or 0."""
+    analysis: int | None = None
+    """The latest of any of them, if the model's results were shown."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,9 @@ class EyeReview:
     @property
     def seen(self) -> Seen:
         signatures = [one.signature.id for one in self.eye.photographs if one.signature]
-        return Seen({one.case.id for one in self.eye.photographs}, max(signatures, default=0))
+        analyses = [one.case.analysis_id or 0 for one in self.eye.photographs]
+        cases = {one.case.id for one in self.eye.photographs}
+        return Seen(cases, max(signatures, default=0), max(analyses, default=0))
 
 
 def eye_review(db: Db, case_id: int) -> EyeReview:
@@ -56,13 +62,25 @@ def look(acting: Acting, case_id: int) -> EyeReview:
     return review
 
 
-def worklist(
-    acting: Acting, *, limit: int, offset: int = 0, text: str = "", reason: str = "", eye: str = ""
-) -> list[Item]:
+def worklist(acting: Acting, *, limit: int) -> list[Item]:
     with acting.store.read() as db:
-        found = reviews.worklist(db, text=text, reason=reason, eye=eye, limit=limit, offset=offset)
+        found = reviews.worklist(db, limit=limit)
     acting.audit("listed the worklist")
     return found
+
+
+def matching(acting: Acting, wanted: Wanted, window: Window) -> Page[Item]:
+    """The worklist as the pages show it, which gives no audited eye's result away."""
+    with acting.store.read() as db:
+        window = window.within(total := reviews.waiting(db, wanted))
+        found = Page(reviews.matching(db, wanted, window.size, window.offset), window, total)
+    acting.audit("listed the worklist")
+    return found
+
+
+def next_item(acting: Acting, wanted: Wanted, after: tuple[int, int] | None = None) -> Item | None:
+    with acting.store.read() as db:
+        return reviews.next_free(db, acting.actor, wanted, after)
 
 
 def take(db: Db, acting: Acting, item: Item, step: dict[str, Any] | None = None) -> None:
@@ -72,27 +90,41 @@ def take(db: Db, acting: Acting, item: Item, step: dict[str, Any] | None = None)
         history.record(db, [item.case_id], acting.actor, "review claimed")
 
 
-def _item(db: Db, case_id: int) -> Item | None:
-    case = facts.get_case(db, case_id)
-    return reviews.eye_item(db, case.visit_id, case.eye_key)
+def _release(db: Db, actor: str, but: int = 0) -> None:
+    history.record(db, reviews.release_claims(db, actor, but=but), actor, "review given up")
 
 
-def claim(acting: Acting, case_id: int) -> str | None:
-    """Take or renew the claim on the case's eye. Returns who else holds it, if someone does."""
+def try_claim(db: Db, acting: Acting, case: Case) -> str | None:
+    """A reviewer holds one eye at a time. Returns who else holds the case's, if someone does."""
+    item = reviews.eye_item(db, case.visit_id, case.eye_key)
+    _release(db, acting.actor, but=item.id if item else 0)
+    if item and item.claimant in (None, acting.actor):
+        take(db, acting, item)
+        return None
+    return item.claimant if item else None
+
+
+def take_over(acting: Acting, case_id: int) -> None:
+    """From whoever holds the case's eye. They can no longer sign it."""
     with acting.store.write() as db:
-        if (item := _item(db, case_id)) and item.claimant in (None, acting.actor):
+        if (item := eye_review(db, case_id).item) and item.claimant not in (None, acting.actor):
             take(db, acting, item)
-            return None
-        return item.claimant if item else None
+            history.audit(db, acting.actor, "review taken over", f"from {item.claimant}", [item.case_id])
 
 
-def give_up(acting: Acting, case_id: int) -> Item | None:
-    """Returns the eye's item, if it has one."""
+def give_up(acting: Acting) -> None:
+    """Free whatever they hold."""
     with acting.store.write() as db:
-        if (item := _item(db, case_id)) and item.claimant == acting.actor:
-            reviews.set_claim(db, item.id, None, 0)
-            history.record(db, [item.case_id], acting.actor, "review given up")
-        return item
+        _release(db, acting.actor)
+
+
+def _repeats(review: EyeReview, seen: Seen, decision: Decision) -> bool:
+    """Whether this very signature has just been made, as by a double click."""
+    signatures = {one.signature for one in review.eye.photographs}
+    if len(signatures) != 1 or not (made := signatures.pop()) or made.id == seen.signature:
+        return False
+    same = replace(decision, id=made.id, signed_at=made.signed_at, selection=made.selection)
+    return same == made and set(seen.cases) == review.seen.cases
 
 
 def _check(review: EyeReview, seen: Seen, actor: str) -> None:
@@ -106,21 +138,27 @@ def _check(review: EyeReview, seen: Seen, actor: str) -> None:
         raise RefusedError(f"{review.item.claimant} is reviewing this eye. Nothing was changed.")
     if set(seen.cases) != review.seen.cases:
         raise RefusedError("This eye's photographs have changed since you opened it. Look again, then sign.")
+    if seen.analysis not in (None, review.seen.analysis):
+        raise RefusedError("This eye has been analysed again since you opened it. Look again, then sign.")
 
 
 def sign(acting: Acting, case_id: int, seen: Seen, decision: Decision) -> EyeReview:
     """One signature for the eye's photographs in the chart; a held one stays held.
 
-    Returns the eye as it was.
+    Returns the eye as it was. The same signature again changes nothing.
     """
     if decision.verdict not in SIGNABLE:
         raise RefusedError("Choose glaucoma suspected, no glaucoma or ungradable.")
     decision = replace(
         decision, comment=free_text(decision.comment), other_finding=free_text(decision.other_finding)
     )
+    if decision.urgent and not Result(None, decision).refers:
+        raise RefusedError("Only a referral can be urgent. Name the other finding, or untick urgent.")
     with acting.store.write() as db:
         changeable(db, case_id)
         review = eye_review(db, case_id)
+        if _repeats(review, seen, decision):
+            return review
         _check(review, seen, acting.actor)
         photographs, visit_id = review.eye.photographs, review.standing.visit.id
         earlier = next((one.signature.selection for one in photographs if one.signature), None)

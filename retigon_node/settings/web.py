@@ -2,14 +2,48 @@
 
 import ipaddress
 import re
-from typing import Self
+from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     Field,
+    SecretStr,
     model_validator,
 )
 
-from retigon_node.settings.fields import Host, Port, Section, ServerTls
+from retigon_node.settings.fields import Host, LocalPath, Port, Section, ServerTls
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or bool(re.fullmatch(r"127(\.\d+){3}", host))
+
+
+def protected_url(url: str) -> str:
+    """Raises `ValueError` for one that others on the network could read."""
+    parts = urlsplit(url)
+    if not parts.hostname or not (
+        parts.scheme == "https" or (parts.scheme == "http" and _is_loopback(parts.hostname))
+    ):
+        raise ValueError("it must be an https:// URL, or http:// on loopback")
+    return url
+
+
+class Oidc(Section):
+    """The hospital's OpenID Connect provider. Each role's list holds the claim's values that give it."""
+
+    issuer: Annotated[str, AfterValidator(protected_url)]
+    client_id: str = Field(min_length=1)
+    client_secret: SecretStr | None = None
+    node_url: Annotated[str, AfterValidator(protected_url)] | None = None
+    provider_name: str = "your hospital account"
+    scopes: tuple[str, ...] = ("profile",)
+    roles_claim: str = "roles"
+    reviewer_roles: tuple[str, ...] = ("reviewer",)
+    coordinator_roles: tuple[str, ...] = ("coordinator",)
+    administrator_roles: tuple[str, ...] = ("administrator",)
+    other_hosts: tuple[Host, ...] = ()
+    ca: LocalPath | None = None
 
 
 class Web(Section):
@@ -17,10 +51,11 @@ class Web(Section):
     port: Port = 8080
     tls: ServerTls | None = None
     proxies: tuple[Host, ...] = ()
+    oidc: Oidc | None = None
 
     @property
     def is_loopback(self) -> bool:
-        return self.host in ("localhost", "::1") or bool(re.fullmatch(r"127(\.\d+){3}", self.host))
+        return _is_loopback(self.host)
 
     @property
     def url(self) -> str:
@@ -31,6 +66,8 @@ class Web(Section):
     def _never_plain_on_a_network(self) -> Self:
         if not (self.is_loopback or self.tls or self.proxies):
             raise ValueError("off loopback, set web.tls, or name the HTTPS proxy's address in web.proxies")
+        if self.oidc and not self.oidc.node_url and (self.proxies or not self.is_loopback):
+            raise ValueError("set web.oidc.node_url to the address at which people open the pages")
         for proxy in self.proxies:
             ipaddress.ip_network(proxy)
         return self

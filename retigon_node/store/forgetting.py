@@ -35,6 +35,7 @@ from retigon_node.store.tables.chart import (
     reviews,
     tombstones,
 )
+from retigon_node.store.tables.desk import earlier_notes, further_accessions, labels
 from retigon_node.store.tables.operations import node
 
 PAGE = 1000
@@ -156,7 +157,7 @@ def _drop_results(db: Connection, visit_id: int, case_ids: Sequence[int]) -> Non
     for table in (objects, decisions, reviews):
         db.execute(delete(table).where(table.c.visit_id == visit_id))
     steps = set(db.scalars(select(handlings.c.step_id).where(handlings.c.case_id.in_(case_ids))))
-    for table in (handlings, analyses):
+    for table in (handlings, analyses, labels):
         db.execute(delete(table).where(table.c.case_id.in_(case_ids)))
     used = select(handlings.c.id).where(handlings.c.step_id == referral_steps.c.id).exists()
     db.execute(delete(referral_steps).where(referral_steps.c.id.in_(steps), ~used))
@@ -185,9 +186,10 @@ def forget(db: Connection, visit_id: int, patient: int, why: str) -> None:
     blank(decisions, comment="", other_finding=case((decisions.c.other_finding == "", ""), else_="not kept"))
     blank(objects, path=None, identity_id=None)
     blank(reviews, step=None)
-    for table in (changes, referrals):
+    for table in (changes, referrals, further_accessions):
         db.execute(delete(table).where(table.c.visit_id == visit_id))
     steps = select(handlings.c.step_id).where(handlings.c.case_id.in_(case_ids))
+    db.execute(delete(earlier_notes).where(earlier_notes.c.step_id.in_(steps)))
     db.execute(update(referral_steps).where(referral_steps.c.id.in_(steps)).values(note="", diagnosis=""))
     db.execute(update(events).where(events.c.case_id.in_(case_ids), events.c.audited).values(detail=""))
     nameless = {"key": f"forgotten {visit_id}", "identity_id": None, "accession_search": "", "forgotten": why}

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from retigon_node.headers import Identity
+from retigon_node.store import search
 from retigon_node.store.facts import IDENTITY
 from retigon_node.store.sql import AnyRow, search_key
 from retigon_node.store.tables.chart import identities, patients, visits
@@ -52,8 +53,11 @@ def _add(db: Connection, identity: Identity, key: str, patient: int) -> int:
         "owner_id": patient,
         "fields": IDENTITY.dump_python(identity, mode="json"),
     }
-    row |= {"id_search": search_key(identity.patient_id), "name_search": search_key(identity.patient_name)}
-    return int(db.execute(_NEW_IDENTITY, row).scalar_one())
+    identity_id = int(
+        db.execute(_NEW_IDENTITY, row | {"id_search": search_key(identity.patient_id)}).scalar_one()
+    )
+    search.index_name(db, identity_id, identity.patient_name)
+    return identity_id
 
 
 def find_or_add(db: Connection, identity: Identity, key: str) -> int:

@@ -1,5 +1,6 @@
 """Reads the worklist and the referral list, and keeps who is reviewing what. `derived` fills the lists."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,9 @@ from retigon_node.store.facts import IDENTITY, NOBODY, WITH_CURRENT, current
 from retigon_node.store.search import text_matches
 from retigon_node.store.sql import NOW, AnyRow
 from retigon_node.store.tables.chart import cases, identities, instances, referrals, reviews, visits
+
+AUDIT_URGENCY = list(Reason).index(Reason.UNCERTAIN)
+"""On the pages every audited eye ranks with the uncertain ones, which some of them are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +48,26 @@ class Item(Entry):
     step: dict[str, Any] | None
     """The transaction and performed attributes of a UPS claim."""
     closure: str | None
+    is_blind: bool
+    """Drawn for audit: the pages must not tell its true reason, by word or by place."""
+
+    @property
+    def shown_reason(self) -> Reason:
+        return Reason.AUDIT if self.is_blind else self.reason
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """Its place on the worklist page."""
+        return AUDIT_URGENCY if self.is_blind else self.urgency, self.id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """A filter of the worklist page."""
+
+    text: str = ""
+    reason: str = ""
+    eye: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,8 +112,10 @@ def _entry(row: AnyRow) -> dict[str, Any]:
 _OPEN = reviews.c.closed_at.is_(None)
 _CLAIMANT = case((reviews.c.claim_until > NOW, reviews.c.claimant))
 _MYOPIA = select(instances.c.header["high_myopia"].as_boolean()).where(instances.c.id == cases.c.instance_id)
+_BLIND = cases.c.audit & (reviews.c.reason != Reason.HOLD)
+_POSITION = (case((_BLIND, AUDIT_URGENCY), else_=reviews.c.urgency), reviews.c.id)
 ITEMS = _entries(reviews).add_columns(
-    _CLAIMANT.label("holder"), _MYOPIA.scalar_subquery().label("high_myopia")
+    _BLIND.label("is_blind"), _CLAIMANT.label("holder"), _MYOPIA.scalar_subquery().label("high_myopia")
 )
 
 
@@ -105,6 +131,7 @@ def items(db: Connection, query: Select[Any]) -> list[Item]:
             claimant=row.holder,
             step=row.step,
             closure=row.closure,
+            is_blind=row.is_blind,
         )
         for row in db.execute(query)
     ]
@@ -133,34 +160,46 @@ def close_item(db: Connection, item_id: int, closure: str) -> None:
     change_item(db, item_id, closed_at=NOW, closure=closure)
 
 
-def _open_ids(text: str, reason: str, eye: str) -> Select[Any]:
+def release_claims(db: Connection, claimant: str, *, but: int = 0) -> Sequence[int]:
+    """Free every item that they hold, except that one. Returns the items' cases."""
+    theirs = update(reviews).where(_OPEN, reviews.c.claimant == claimant, reviews.c.id != but)
+    return db.scalars(theirs.values(claimant=None, step=None).returning(reviews.c.case_id)).all()
+
+
+def worklist(db: Connection, *, limit: int | None, offset: int = 0) -> list[Item]:
+    """By true reason, for the commands and UPS."""
+    return items(db, ITEMS.where(_OPEN).order_by(*reviews.c["urgency", "id"]).limit(limit).offset(offset))
+
+
+def _open_ids(wanted: Wanted) -> Select[Any]:
     """Joins only what the filters need, so that skipping to a late page is cheap."""
-    query = select(reviews.c.id).where(_OPEN)
-    if text:
-        query = query.join_from(reviews, visits).join(identities).where(text_matches(text, reviews.c.case_id))
-    if reason:
-        query = query.where(reviews.c.reason == reason)
-    return query.join_from(reviews, cases).where(cases.c.eye == eye) if eye else query
+    query = select(reviews.c.id).join_from(reviews, cases).where(_OPEN)
+    if wanted.text:
+        query = query.join_from(reviews, visits).join(identities)
+        query = query.where(text_matches(wanted.text, reviews.c.case_id))
+    if wanted.reason:
+        query = query.where(case((_BLIND, Reason.AUDIT), else_=reviews.c.reason) == wanted.reason)
+    return query.where(cases.c.eye == wanted.eye) if wanted.eye else query
 
 
-def worklist(
-    db: Connection, *, text: str = "", reason: str = "", eye: str = "", limit: int | None, offset: int = 0
-) -> list[Item]:
-    order = reviews.c["urgency", "id"]
-    shown = _open_ids(text, reason, eye).order_by(*order).limit(limit).offset(offset).subquery()
-    return items(db, ITEMS.join(shown, shown.c.id == reviews.c.id).order_by(*order))
+def _in_order(db: Connection, ids: Select[Any], limit: int, offset: int = 0) -> list[Item]:
+    shown = db.scalars(ids.order_by(*_POSITION).limit(limit).offset(offset)).all()
+    return sorted(items(db, ITEMS.where(reviews.c.id.in_(shown))), key=lambda item: item.position)
 
 
-def waiting(db: Connection) -> int:
-    return db.execute(select(func.count()).select_from(reviews).where(_OPEN)).scalar_one()
+def matching(db: Connection, wanted: Wanted, limit: int, offset: int = 0) -> list[Item]:
+    return _in_order(db, _open_ids(wanted), limit, offset)
 
 
-def next_free(db: Connection, actor: str, after: tuple[int, int] | None) -> Item | None:
-    """The most urgent item that nobody else holds, optionally past a given urgency and id."""
-    query = ITEMS.where(_OPEN, func.coalesce(_CLAIMANT, actor) == actor)
-    if after:
-        query = query.where(tuple_(reviews.c.urgency, reviews.c.id) > after)
-    return next(iter(items(db, query.order_by(reviews.c.urgency, reviews.c.id).limit(1))), None)
+def waiting(db: Connection, wanted: Wanted | None = None) -> int:
+    ids = _open_ids(wanted) if wanted else select(reviews.c.id).where(_OPEN)
+    return db.execute(select(func.count()).select_from(ids.subquery())).scalar_one()
+
+
+def next_free(db: Connection, actor: str, wanted: Wanted, after: tuple[int, int] | None) -> Item | None:
+    """The first match that nobody else holds, optionally past an item's position."""
+    ids = _open_ids(wanted).where(func.coalesce(_CLAIMANT, actor) == actor)
+    return next(iter(_in_order(db, ids.where(tuple_(*_POSITION) > after) if after else ids, 1)), None)
 
 
 def referral_list(db: Connection, *, limit: int, offset: int = 0) -> list[Referred]:

@@ -17,10 +17,17 @@ def named(db: Connection, name: str) -> AnyRow | None:
     return db.execute(select(users).where(users.c.name == name)).first()
 
 
+def with_subject(db: Connection, subject: str) -> AnyRow | None:
+    return db.execute(select(users).where(users.c.subject == subject)).first()
+
+
 def everyone(db: Connection) -> Sequence[AnyRow]:
-    return db.execute(
-        select(*users.c["name", "full_name", "reviewer", "administrator", "disabled"]).order_by(users.c.name)
-    ).all()
+    shown = users.c["name", "full_name", "reviewer", "coordinator", "administrator", "disabled"]
+    return db.execute(select(*shown).order_by(users.c.name)).all()
+
+
+def any_local(db: Connection) -> bool:
+    return db.scalar(select(users.c.id).where(users.c.subject.is_(None)).limit(1)) is not None
 
 
 def change(db: Connection, user_id: int, **values: Any) -> None:

@@ -6,13 +6,13 @@ import json
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from retigon_node.headers import Header, Identity
-from retigon_node.store import patients
+from retigon_node.store import patients, search
 from retigon_node.store.sql import search_key
 from retigon_node.store.tables.chart import visits
 
 INDEXABLE = 256
 
-_BY_KEY = select(visits.c.id).where(visits.c.key == bindparam("key"))
+_BY_KEY = select(visits.c.id, visits.c.accession_search).where(visits.c.key == bindparam("key"))
 _NEW = insert(visits).returning(visits.c.id)
 _NEXT_NUMBER = select(func.max(visits.alias().c.change_number) + 1).scalar_subquery()
 _CHANGED = update(visits).where(visits.c.id == bindparam("visit")).values(change_number=_NEXT_NUMBER)
@@ -35,14 +35,17 @@ def visit_key(header: Header) -> str:
 
 
 def find_or_add(db: Connection, header: Header, key: str) -> int:
-    if known := db.scalar(_BY_KEY, {"key": key}):
-        return int(known)
+    accession = search_key(header.accession_number)
+    if known := db.execute(_BY_KEY, {"key": key}).first():
+        if accession not in ("", known.accession_search):
+            search.index_accession(db, known.id, accession)
+        return int(known.id)
     new = {
         "key": key,
         "identity_id": patients.find_or_add(db, header.identity, identity_key(header.identity) or key),
         "study_uid": header.study_uid[:INDEXABLE],
         "study_date": header.study_date,
-        "accession_search": search_key(header.accession_number),
+        "accession_search": accession,
     }
     return int(db.execute(_NEW, new).scalar_one())
 

@@ -1,11 +1,10 @@
 """The web application: its routes, the headers on every answer, and its error pages."""
 
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
@@ -13,9 +12,23 @@ from retigon_node.errors import DamagedFileError, NotFoundError, RefusedError, S
 from retigon_node.log import describe, log
 from retigon_node.settings import Settings
 from retigon_node.store.database import Store
-from retigon_node.web import case, lists, login, monitoring, operations, pictures, stow
-from retigon_node.web.access import LoginNeededError
-from retigon_node.web.render import page
+from retigon_node.web import (
+    api,
+    case,
+    labelling,
+    lists,
+    login,
+    monitoring,
+    notices,
+    operations,
+    patient,
+    pictures,
+    programme,
+    referrals,
+    stow,
+)
+from retigon_node.web.access import LoginNeededError, StaleFormError
+from retigon_node.web.render import STATIC, page
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -30,12 +43,13 @@ STATUSES: dict[type[Exception], int] = {
     RefusedError: 409,
     StoreError: 503,
 }
-ROUTERS = tuple(module.router for module in (login, lists, case, pictures, operations, monitoring, stow))
+PAGES = (login, lists, case, pictures, patient, referrals, labelling, programme, operations)
+ROUTERS = tuple(module.router for module in (*PAGES, monitoring, stow))
 
 
 def _error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, LoginNeededError):
-        return RedirectResponse("/login", 303)
+        return login.to_login(request)
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif isinstance(error, RequestValidationError):
@@ -44,7 +58,10 @@ def _error_page(request: Request, error: Exception) -> Response:
         status, message = next(code for kind, code in STATUSES.items() if isinstance(error, kind)), str(error)
     if isinstance(error, StoreError):
         log.warning("page_failed", cause=message)
-        message = "The database is not answering. Try again shortly."
+        message = "The database is not answering, so nothing was saved. Go back, and try again shortly."
+    elif isinstance(error, RefusedError | StaleFormError) and (form_page := notices.came_from(request)):
+        # The browser has kept what was typed, and puts it back in the form.
+        return notices.redirect(request, form_page, notices.Notice(message, refused=True))
     return page(request, "error.html", status, message=message)
 
 
@@ -64,7 +81,8 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     app.state.store, app.state.settings = store, settings
     for router in ROUTERS:
         app.include_router(router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount("/static", StaticFiles(directory=STATIC))
+    app.mount(api.ROOT, api.results_api(store, settings))
     for kind in (LoginNeededError, HTTPException, RequestValidationError, *STATUSES):
         app.add_exception_handler(kind, _error_page)
 
@@ -78,9 +96,8 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
                 request, "error.html", 500, message="Something went wrong. The node's log has the cause."
             )
         response.headers.update(HEADERS)
-        response.headers["Cache-Control"] = (
-            "no-cache" if request.scope["path"].startswith("/static/") else "no-store"
-        )
+        is_asset = request.scope["path"].startswith("/static/") and response.status_code in (200, 304)
+        response.headers["Cache-Control"] = "max-age=31536000, immutable" if is_asset else "no-store"
         return response
 
     return app

@@ -1,76 +1,145 @@
-"""One eye of one visit: look, then sign or skip."""
+"""One eye of one visit: look and compare, then sign, settle a hold or skip."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
+from pydantic import BaseModel, Field
 
+from retigon_node.chart.standing import Photograph
+from retigon_node.errors import RefusedError
 from retigon_node.findings import Outcome
-from retigon_node.records import Decision
-from retigon_node.services import review
-from retigon_node.services.acting import MAX_TEXT, Acting
-from retigon_node.store import facts, patients, reviews
-from retigon_node.web.access import NodeSettings, NodeStore, Reviewer
+from retigon_node.records import Decision, Result
+from retigon_node.reports import wording
+from retigon_node.services import holds, review, viewing
+from retigon_node.services.acting import Acting
+from retigon_node.services.holds import Settlement
+from retigon_node.web import notices
+from retigon_node.web.access import AnyUser, AsReviewer, AsStaff
+from retigon_node.web.queries import Listed, Listing
 from retigon_node.web.render import page
 
-EARLIER_VISITS = 6
+SETTLED = {
+    Settlement.MERGE_INTO_THIS: "Merged {other} into {this}.",
+    Settlement.MERGE_INTO_OTHER: "Merged {this} into {other}.",
+    Settlement.WITHDRAW_THIS: "Withdrew {what} of {this}.",
+    Settlement.WITHDRAW_OTHER: "Withdrew {what} of {other}.",
+    Settlement.CONFIRM: "Confirmed {what} of {this} as labelled.",
+}
 
 router = APIRouter()
 
 
-def _to_next(store: NodeStore, reviewer: str, after: tuple[int, int] | None = None) -> Response:
-    with store.read() as db:
-        item = reviews.next_free(db, reviewer, after)
-    return RedirectResponse(f"/cases/{item.case_id}" if item else "/worklist", 303)
+class Onward(BaseModel):
+    """Where on the worklist the eye was when it was opened, if it was on it."""
+
+    urgency: int = Field(default=0, ge=0, lt=100)
+    item: int = Field(default=0, ge=0, lt=2**63)
+
+    def url(self, acting: Acting, listing: Listing, otherwise: str) -> str:
+        if not self.item:
+            return listing.url(otherwise)
+        following = review.next_item(acting, listing.of_reviews, (self.urgency, self.item))
+        return listing.url(f"/cases/{following.case_id}" if following else "/worklist")
+
+
+class Signing(Onward):
+    verdict: Outcome
+    seen: list[int]
+    seen_decision: int
+    seen_analysis: int | None = None
+    comment: str = ""
+    urgent: bool = False
+    other_finding: str = ""
+
+
+class Settling(Onward):
+    settlement: Settlement
+    seen: str
+    whole_visit: bool = False
+    comment: str = ""
 
 
 @router.get("/next")
-def next_case(store: NodeStore, user: Reviewer) -> Response:
-    return _to_next(store, user.name)
+def next_case(acting: AsReviewer, listing: Listed) -> Response:
+    item = review.next_item(acting, listing.of_reviews)
+    return RedirectResponse(listing.url(f"/cases/{item.case_id}" if item else "/worklist"), 303)
 
 
 @router.get("/cases/{case_id}")
-def show(
-    case_id: int, request: Request, store: NodeStore, settings: NodeSettings, user: Reviewer
-) -> Response:
-    acting = Acting(store, settings, user.name)
-    holder, eye = review.claim(acting, case_id), review.look(acting, case_id)
-    visit = eye.standing.visit
-    with store.read() as db:
-        others = [other for other in patients.visits_of(db, visit.patient) if other != visit.id][
-            -EARLIER_VISITS:
-        ]
-        standings = facts.standings(db, others)
-    context = {
-        "case": eye.photograph,
-        "eye": eye,
-        "shown": eye.eye.photographs if eye.photograph.place == "chart" else [eye.photograph],
-        "fellow": [one for one in eye.standing.charted if one.case.eye_key != eye.eye.key],
-        "earlier": [one for other in reversed(others) for one in standings[other].charted],
-        "holder": holder,
-    }
-    return page(request, "case.html", **context, verdicts=review.SIGNABLE, max_comment=MAX_TEXT)
+def show(case_id: int, request: Request, acting: AsStaff, user: AnyUser, listing: Listed) -> Response:
+    view = viewing.eye(acting, case_id, claim=user.reviewer)
+    asked = view.review.photograph
+    doubt = {"settlements": holds.choices(asked), "doubt": holds.doubt_of(asked)}
+    return page(request, "case.html", view=view, listing=listing, **doubt)
+
+
+def _eye_of(acting: Acting, case_id: int) -> str:
+    standing, photograph = viewing.standing_of_case(acting, case_id)
+    return f"{notices.whom(standing.visit.identity)}, {photograph.case.header.eye.label.lower()}"
+
+
+def _models_answer(photographs: tuple[Photograph, ...]) -> str:
+    findings = (one.case.finding for one in photographs if one.case.audit)
+    answers = dict.fromkeys(finding.outcome.headline.partition(":")[0] for finding in findings if finding)
+    return f" The model said: {'; '.join(answers)}." if answers else ""
 
 
 @router.post("/cases/{case_id}/sign")
 def sign(
     case_id: int,
-    store: NodeStore,
-    settings: NodeSettings,
-    user: Reviewer,
-    verdict: Annotated[Outcome, Form()],
-    seen: Annotated[list[int], Form()],
-    seen_decision: Annotated[int, Form()],
-    comment: Annotated[str, Form()] = "",
+    request: Request,
+    acting: AsReviewer,
+    user: AnyUser,
+    listing: Listed,
+    form: Annotated[Signing, Form()],
 ) -> Response:
-    decision = Decision(verdict=verdict, signer=user.full_name, comment=comment)
-    signed = review.sign(
-        Acting(store, settings, user.name), case_id, review.Seen(seen, seen_decision), decision
+    standing, photograph = viewing.standing_of_case(acting, case_id)
+    covered = standing.eye_of(photograph.case).photographs
+    if viewing.lost_files(acting, (one.case for one in covered)):
+        raise RefusedError("A photograph of this eye cannot be shown, so nothing was signed.")
+    said = form.model_dump(include={"verdict", "comment", "urgent", "other_finding"})
+    decision = Decision(signer=user.full_name, **said)
+    review.sign(acting, case_id, review.Seen(form.seen, form.seen_decision, form.seen_analysis), decision)
+    verdict = wording.headline(Result(None, decision))
+    text = f"Signed {_eye_of(acting, case_id)}: {verdict}.{_models_answer(covered)}"
+    here = f"/cases/{case_id}"
+    return notices.done(
+        request, form.url(acting, listing, here), text, *((here, "Amend") if form.item else ())
     )
-    return _to_next(store, user.name) if signed.item else RedirectResponse(f"/cases/{case_id}", 303)
+
+
+@router.post("/cases/{case_id}/settle")
+def settle(
+    case_id: int, request: Request, acting: AsReviewer, listing: Listed, form: Annotated[Settling, Form()]
+) -> Response:
+    before = holds.settle(
+        acting, case_id, form.settlement, seen=form.seen, whole_visit=form.whole_visit, reason=form.comment
+    )
+    whole = form.whole_visit and form.settlement is not Settlement.CONFIRM
+    text = (SETTLED[form.settlement] if before.flag else "The doubt about {this} is settled already.").format(
+        this=notices.whom(before.case.header.identity),
+        other=before.twin and notices.whom(before.twin.header.identity),
+        what="the visit" if whole else "the photograph",
+    )
+    here = f"/cases/{case_id}"
+    review.give_up(acting)
+    return notices.done(request, form.url(acting, listing, here), text, here, "Open")
 
 
 @router.post("/cases/{case_id}/skip")
-def skip(case_id: int, store: NodeStore, settings: NodeSettings, user: Reviewer) -> Response:
-    item = review.give_up(Acting(store, settings, user.name), case_id)
-    return _to_next(store, user.name, (item.urgency, item.id) if item else None)
+def skip(
+    case_id: int, request: Request, acting: AsReviewer, listing: Listed, form: Annotated[Onward, Form()]
+) -> Response:
+    review.give_up(acting)
+    notice = notices.Notice(
+        f"Skipped {_eye_of(acting, case_id)}.", listing.url(f"/cases/{case_id}"), "Go back"
+    )
+    return notices.redirect(request, form.url(acting, listing, "/worklist"), notice)
+
+
+@router.post("/cases/{case_id}/take")
+def take_over(case_id: int, request: Request, acting: AsReviewer, listing: Listed) -> Response:
+    review.take_over(acting, case_id)
+    notice = notices.Notice(f"You have taken over {_eye_of(acting, case_id)}.")
+    return notices.redirect(request, listing.url(f"/cases/{case_id}"), notice)

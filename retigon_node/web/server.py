@@ -13,7 +13,18 @@ from retigon_node.tls import tls_context
 from retigon_node.web.app import create_app
 
 
-def serve_pages(store: Store, settings: Settings, stop: threading.Event, ready: Callable[[], None]) -> None:
+def serve_pages(
+    store: Store,
+    settings: Settings,
+    stop: threading.Event,
+    ready: Callable[[], None],
+    pulse: Callable[[], None] = lambda: None,
+) -> None:
+    """`pulse` is called whenever the event loop turns."""
+
+    async def notify() -> None:
+        pulse()
+
     web = settings.web
     config = uvicorn.Config(
         create_app(store, settings),
@@ -25,6 +36,9 @@ def serve_pages(store: Store, settings: Settings, stop: threading.Event, ready: 
         forwarded_allow_ips=list(web.proxies),
         limit_concurrency=256,
         timeout_graceful_shutdown=5,
+        callback_notify=notify,
+        # On every tick: uvicorn would time it by the wall clock.
+        timeout_notify=float("-inf"),  # type: ignore[arg-type]
     )
     config.load()
     config.ssl = tls_context(web.tls) if web.tls else None

@@ -1,7 +1,9 @@
+import threading
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+from retigon_node.web.server import serve_pages
 from tests.rig.basics import tool
 from tests.rig.node import PASSWORD
 
@@ -17,11 +19,42 @@ def chromium(*arguments):
         browser.close()
 
 
-def logged_in(browser, node, name, **options):
-    page = browser.new_page(viewport={"width": 1366, "height": 768}, base_url=node.url, **options)
-    page.goto("/")
+@contextmanager
+def serving(node):
+    """The node's pages from this process, which spares starting another."""
+    stop, ready = threading.Event(), threading.Event()
+    thread = threading.Thread(target=serve_pages, args=(node.store, node.settings, stop, ready.set))
+    thread.start()
+    try:
+        assert ready.wait(60)
+        yield node
+    finally:
+        stop.set()
+        thread.join()
+
+
+def log_in(page, name):
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
+    press(page, "Enter")
+
+
+def logged_in(browser, node, name, **options):
+    context = browser.new_context(viewport={"width": 1366, "height": 768}, base_url=node.url, **options)
+    page = context.new_page()
+    page.goto("/")
+    log_in(page, name)
     page.get_by_role("button", name="Log out").wait_for()
     return page
+
+
+def press(page, key):
+    """A key that leads to another page."""
+    with page.expect_navigation():
+        page.keyboard.press(key)
+
+
+def click(page, name, role="button", within=None):
+    """A button or link that leads to another page."""
+    with page.expect_navigation():
+        (within or page).get_by_role(role, name=name).first.click()

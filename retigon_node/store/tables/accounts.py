@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     Boolean,
+    Column,
     Double,
     Text,
 )
@@ -14,7 +15,9 @@ users = table(
     required("full_name", Text),
     required("reviewer", Boolean),
     required("administrator", Boolean),
+    required("coordinator", Boolean, default=False),
     required("password_hash", Text),
+    Column("subject", Text, index=True, unique=True),  # A provider's account has this, and no password.
     required("disabled", Boolean, default=False),
 )
 

@@ -50,7 +50,6 @@ identities = table(
     required("is_current", Boolean),  # True of exactly one for each origin.
     required("fields", JSON),
     required("id_search", Sorted, index=True),
-    required("name_search", Sorted, index=True),
 )
 
 visits = table(

@@ -1,0 +1,33 @@
+"""A list, a page at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class Window:
+    number: int = 0
+    size: int = 50
+
+    @property
+    def offset(self) -> int:
+        return self.number * self.size
+
+    def within(self, total: int) -> "Window":
+        """The last page, if the list has become too short for this one."""
+        return replace(self, number=min(self.number, max(total - 1, 0) // self.size))
+
+
+@dataclass(frozen=True)
+class Page(Generic[Row]):
+    rows: Sequence[Row]
+    window: Window
+    total: int
+    """A search counts only as far as one row past this page."""
+
+    @property
+    def has_next(self) -> bool:
+        return self.total > self.window.offset + self.window.size

@@ -1,0 +1,195 @@
+"""The desk's services on both databases: search, referrals, blind labels and the programme's figures."""
+
+from datetime import date
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binom
+
+from retigon_node.chart.diagnosis import Diagnosis
+from retigon_node.chart.facts import Step
+from retigon_node.chart.rates import Rate, median_of
+from retigon_node.errors import RefusedError
+from retigon_node.evaluation.intervals import rate
+from retigon_node.evaluation.photos import read_photos
+from retigon_node.findings import Outcome
+from retigon_node.services import forgetting, labelling, patients, programme, referrals, viewing
+from retigon_node.services.paging import Window
+from retigon_node.services.patients import Naming
+from retigon_node.services.referrals import Entry
+from retigon_node.store import names, search, selection
+from retigon_node.store.referrals import Showing, Wanted
+from tests.rig.desk import of
+from tests.rig.photographs import blurred, photograph
+
+PEOPLE = {
+    "Yamada^Tarou=山田^太郎=やまだ^たろう": [
+        "山田",
+        "山田太郎",
+        "太郎",
+        "ヤマダ",
+        "ﾔﾏﾀﾞ",
+        "やまだたろう",
+        "tarou yam",
+    ],
+    "Wang^XiaoDong=王^小東=": ["王小東", "小東", "wang"],
+    "Hong^Gildong=洪^吉洞=홍^길동": ["홍", "홍길동", "길동"],
+    "López-García^José": ["Garcia", "jose lopez-garcia", "GARCÍA, J", "lopezgarcia"],
+    "Müller^Jürgen": ["muller jur", "MÜLLER J"],
+    "Muller^Anna": ["müller a"],
+    "İnce^Işıl": ["ince", "İNCE", "isil"],
+    "Nguyễn^Văn": ["Nguye\u0302\u0303n", "nguyen van"],
+    "O'Brien^Mary": ["O’Brien", "obrien", "o brien", "brien", "O´Brien"],
+    "Smith^John": ["John Smith", "smith, john", "Smith^J"],
+    "Иванов^Пётр": ["иванов петр", "ivanov"],
+    "مُحَمَّد^علي": ["محمد"],
+}
+VISIT = {"StudyInstanceUID": "1.2.3"}
+
+
+def found(node, text):
+    """By the page's search, which must agree with the lists' filter."""
+    with node.store.read() as db:
+        cases = sorted(search.by_name(db, text, None, 99, 0))
+        assert cases == selection.ids_of(db, selection.Selection(text=text)), text
+    return cases
+
+
+def test_a_name_is_found_as_a_person_would_type_it(either):
+    either.receive(*(photograph(0, PatientName=name, PatientID=f"P{n}") for n, name in enumerate(PEOPLE, 1)))
+    for number, spellings in enumerate(PEOPLE.values(), 1):
+        assert {typed: found(either, typed) for typed in spellings} == {
+            typed: [number] for typed in spellings
+        }
+    assert found(either, "muller") == [5, 6]
+    assert [found(either, typed) for typed in ("汪", "%", "_", "smith anna", "#99", "\0", "'")] == [[]] * 7
+
+
+def test_every_accession_number_and_every_name_of_a_patient_is_found(either):
+    either.receive(
+        *(of("Abel", AccessionNumber=number, **VISIT) for number in ("A-1", "B-2", "B-2")), of("Berg")
+    )
+    assert found(either, "b-2") == found(either, "a-") == [1, 2, 3]
+    patients.correct(either.acting(), Naming("BERG"), {"patient_name": "Borg^Test"})
+    patients.merge(either.acting(), Naming("#1"), Naming("#4"))
+    assert found(either, "borg") == found(either, "abel") == [1, 2, 3, 4]
+    pages = [viewing.find(either.acting(), "test", None, Window(number, 3)) for number in (0, 1)]
+    assert [(len(page.rows), page.has_next) for page in pages] == [(3, True), (1, False)]
+
+
+@given(
+    st.lists(
+        st.text(st.characters(exclude_characters="^=", exclude_categories=["Cs"]), max_size=2), max_size=4
+    )
+)
+def test_any_name_is_found_by_its_parts_in_any_order(parts):
+    filed = names.words("^".join(parts))
+    assert all(
+        any(word.startswith(term) for word in filed) for term in names.terms(" ".join(reversed(parts)))
+    )
+
+
+def followed(node, showing=Showing.ALL):
+    return referrals.matching(node.acting(), Wanted(showing=showing), Window()).rows
+
+
+def take(node, shown, entry, actor="cy"):
+    referrals.record(
+        node.acting(actor), shown.patient, entry, findings=shown.findings, last_note=shown.last_note
+    )
+
+
+def test_a_step_covers_the_findings_that_were_shown_and_no_others(either):
+    either.work(of("Abel", "SUSPECTS", **VISIT), of("Berg", "PLAIN"))
+    [before] = followed(either)
+    either.work(of("Abel", "SUSPECTS", ImageLaterality="R", **VISIT))
+    with pytest.raises(RefusedError, match="findings have changed"):
+        take(either, before, Entry(Step.BOOKED))
+    either.sign(2, Outcome.NO_GLAUCOMA, other_finding="Retinopathy", urgent=True)
+    urgent, shown = followed(either, Showing.OPEN)
+    assert (urgent.identity.patient_id, len(shown.current)) == ("BERG", 2)
+    for _ in range(2):
+        take(either, shown, Entry(Step.SEEN, "", Diagnosis.NONE))
+    with pytest.raises(RefusedError, match="cy has recorded a step"):
+        take(either, shown, Entry(Step.BOOKED), "di")
+    assert either.referrals() == [2]
+    either.work(of("Abel", "SUSPECTS", StudyDate="20280101"))
+    again = followed(either, Showing.OPEN)[1]
+    assert (again.step, [eye.referral.case_id for eye in again.current], len(again.notes)) == (
+        "to_contact",
+        [4],
+        1,
+    )
+
+
+@pytest.mark.parametrize("how", ["erasure", "retention"])
+def test_erasure_and_retention_leave_no_word_or_note(either, how):
+    either.work(*(of("Zebedee", "SUSPECTS", AccessionNumber=f"ZEBEDEE{n}", **VISIT) for n in (1, 2)))
+    take(either, shown := followed(either)[0], Entry(Step.SEEN, "Zebedee came"))
+    referrals.correct_note(either.acting(), shown.patient, 1, "Zebedee went", None, corrections=0)
+    either.sql("INSERT INTO labels (case_id, label) VALUES (1, 'no_glaucoma')")
+    either.settle()
+    tables = ("name_words", "further_accessions", "earlier_notes")
+    assert all(either.sql(f"SELECT 1 FROM {table}") for table in tables)
+    if how == "erasure":
+        forgetting.erase(either.acting(), Naming("ZEBEDEE"), "Asked")
+    else:
+        either.configure(retention_days=1e-9)
+        forgetting.apply_retention(either.store, either.settings)
+    assert not any(either.sql(f"SELECT 1 FROM {table}") for table in tables)
+    assert (bool(either.sql("SELECT 1 FROM labels")), followed(either)) == (how == "retention", [])
+
+
+def test_blind_labels_are_exported_as_a_random_sample(either, tmp_path):
+    either.work(of("Abel"), of("Berg", "PLAIN"), of("Cole", "PLAIN", blurred()), silent=True)
+    either.work(of("Dunn"))
+    either.sign(4, Outcome.NO_GLAUCOMA)
+    ann = either.acting("ann")
+    assert [labelling.draw(ann, size) for size in (2, 2, 9)] == [2, 0, 1]
+    for verdict in (Outcome.GLAUCOMA_SUSPECTED, Outcome.NO_GLAUCOMA):
+        labelling.label(ann, labelling.next_unread(ann).id, verdict)
+    with pytest.raises(RefusedError, match="ann has labelled"):
+        labelling.label(either.acting("bo"), 1, Outcome.NO_GLAUCOMA)
+    either.cli("review", "export", "--out", table := tmp_path / "labels.csv")
+    rows = sorted((row.chosen_by_model, row.label, row.path.is_file()) for row in read_photos(table))
+    assert rows == [(False, False, True), (False, True, True), (True, False, True)]
+
+
+def test_the_programmes_figures_are_of_the_period(either):
+    either.configure(review={"audit_share": 1})
+    either.work(of("Abel", "SUSPECTS", **VISIT), of("Abel", "SUSPECTS", ImageLaterality="R", **VISIT))
+    either.work(
+        of("Berg", "PLAIN"), of("Cole", "PLAIN", blurred()), of("Dunn", "SUSPECTS", StudyDate="20261231")
+    )
+    either.work(of("Eden", "PLAIN"), silent=True)
+    for case, verdict in [(1, "glaucoma_suspected"), (3, "glaucoma_suspected"), (3, "no_glaucoma")]:
+        either.sign(case, Outcome(verdict))
+    referrals.record_for_case(either.acting(), 1, Entry(Step.SEEN, "", Diagnosis.GLAUCOMA))
+    figures = programme.figures(either.acting(), date(2027, 1, 1), date(2027, 1, 2))
+    assert (*vars(figures.screened).values(), figures.silent.photographs) == (3, 3, 4, 1)
+    assert [(one.h, one.n) for one in figures.ungradable.values()] == [(1, 3), (0, 2)]
+    assert (figures.referred.patients, figures.referred.seen, figures.referred.diagnoses["glaucoma"]) == (
+        1,
+        1,
+        1,
+    )
+    assert [(time.signed, time.waiting) for time in figures.review_times.values()] == [(0, 1), (2, 1)]
+    assert (figures.audit.sensitivity.h, figures.audit.sensitivity.n) == (1, 2), "the blind signature counts"
+
+
+@given(st.lists(st.lists(st.booleans(), min_size=1, max_size=4), min_size=1, max_size=12))
+def test_a_rates_interval_is_the_one_that_evaluate_gives(marks):
+    cases = pd.DataFrame(
+        [(n, mark) for n, own in enumerate(marks) for mark in own], columns=["patient", "mark"]
+    )
+    estimate = Rate.of((sum(own), len(own)) for own in marks).estimate
+    assert estimate.interval == pytest.approx(rate("it", cases, cases.mark)["it_interval"], abs=1e-9)
+
+
+def test_a_medians_interval_covers_95_in_100():
+    for count in range(1, 400):
+        if interval := median_of(range(count)).interval:
+            assert 1 - 2 * binom.cdf(interval[0], count, 0.5) >= 0.949, count
+        assert interval or count < 6
