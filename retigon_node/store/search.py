@@ -99,10 +99,12 @@ def _by_each_index(db: Connection, text: str) -> Iterator[Select[Any]]:
 
 def by_name(db: Connection, text: str, outcome: str | None, limit: int, offset: int) -> Sequence[int]:
     """Case numbers. An outcome finds no case whose result is still hidden for audit."""
+    if text and not search_key(text):
+        return []
     with_outcome = select(cases.c.id).where(cases.c.outcome == outcome).order_by(cases.c.id)
-    if not search_key(text) or case_number(text) or (outcome and _count(db, with_outcome, RARE) < RARE):
+    if not text or case_number(text) or (outcome and _count(db, with_outcome, RARE) < RARE):
         query = select(cases.c.id).join_from(cases, visits).join(identities)
-        if search_key(text):
+        if text:
             query = query.where(text_matches(text, cases.c.id))
         if outcome:
             query = query.where(cases.c.outcome == outcome, ~_BLIND)
