@@ -260,6 +260,32 @@ def test_a_visit_is_withdrawn_whole_with_a_rejection_note(with_pdf, pacs):
     assert (said(pacs), summary(pacs)) == (["no_glaucoma"] * 3, "Routine recall")
 
 
+def test_undoing_a_visits_withdrawal_leaves_an_earlier_one_alone(node):
+    node.work(photograph(**VISIT), photograph(**VISIT))
+    corrections.withdraw(node.acting(), Target(case_id=1), "")
+    corrections.withdraw(node.acting(), Target(study_uid="1.2.3"), "")
+    corrections.restore(node.acting(), Target(study_uid="1.2.3"))
+    assert [node.case(number).place for number in (1, 2)] == ["withdrawn", "chart"]
+
+
+def test_a_withdrawn_picture_that_returns_to_the_same_chart_is_held(node):
+    node.work(photograph(7))
+    corrections.withdraw(node.acting(), Target(case_id=1), "")
+    node.work(photograph(7, PatientName="Edited^Name"))
+    assert node.case(2).hold is Hold.WITHDRAWN_BEFORE
+
+
+def test_a_renamed_destination_that_was_served_before_the_redirect_ends_with_one_report(node, pacs):
+    node.work(photograph())
+    node.settle()
+    node.configure(destinations=[pacs.destination(name="renamed")])
+    node.sign(1, SUSPECTED)
+    node.settle()
+    node.cli("destinations", "redirect", "pacs", "renamed")
+    node.settle()
+    assert said(pacs) == ["suspected"]
+
+
 def test_a_withdrawal_follows_a_change_of_class_and_of_send(node, pacs):
     node.work(photograph())
     node.settle()

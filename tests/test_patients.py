@@ -12,7 +12,7 @@ from retigon_node.services import forgetting, patients, referrals
 from retigon_node.services.patients import Naming
 from retigon_node.store.tables import metadata
 from retigon_node.store.tables.chart import Priority
-from tests.rig.basics import wait_for
+from tests.rig.basics import free_port, wait_for
 from tests.rig.pacs import standing
 from tests.rig.photographs import content, photograph, transcoded
 
@@ -102,11 +102,19 @@ def test_silence_and_a_booking_carry_over_a_corrected_name(either, pacs):
     assert (shown["patient_name"], len(shown["identities"]), len(shown["visits"])) == ("Quellmalz, Ana", 2, 4)
 
 
+def test_silence_outlasts_a_second_correction(node, pacs):
+    node.work(photograph(1, PatientID="A"), silent=True)
+    for old, new in ("AB", "BC"):
+        node.work(photograph(1, PatientID=new))
+        merge(node, old, new)
+    assert (node.case(3).place, pacs.stored) == ("silent", [])
+
+
 def test_a_split_undoes_a_merge_and_keeps_a_signature_given_meanwhile(node, pacs):
     node.work(photograph(1, PatientID="A"), photograph(1, PatientID="B"), photograph(PatientID="C"))
     node.settle()
     merge(node, "A", "B")
-    merge(node, "B", "C")
+    assert node.cli("patients", "merge", "B", "C").stdout.endswith("split '#2'\n")
     node.sign(2, Outcome.GLAUCOMA_SUSPECTED)
     node.settle()
     assert "case 2" in node.cli("patients", "split", "A").stdout
@@ -136,9 +144,10 @@ def test_a_corrected_name_reaches_the_pacs_and_its_forwarded_copy_is_not_held(no
     assert [node.case(n).place for n in (1, 2)] == ["replaced", "chart"]
 
 
-def test_a_correction_never_joins_two_patients(node):
-    node.work(photograph(PatientID="A"), photograph(PatientID="B"))
-    with pytest.raises(RefusedError, match="Merge the two"):
+@pytest.mark.parametrize("name", ["Demo^Patient", "Other^Name"])
+def test_a_correction_never_joins_two_patients(node, name):
+    node.work(photograph(PatientID="A"), photograph(PatientID="B", PatientName=name))
+    with pytest.raises(RefusedError, match="erge the two"):
         patients.correct(node.acting(), Naming("A"), {"patient_id": "B"})
 
 
@@ -197,8 +206,37 @@ def test_erasure_leaves_nothing_and_a_backfill_does_not_undo_it(either, pacs):
 
 def test_erasing_a_twin_does_not_release_a_hold(node):
     node.work(photograph(1, **ANNA), photograph(1))
+    node.receive(photograph(1, PatientID="QUEUED"))
+    assert forgetting.erase(node.acting(), Naming("Z4711"), "Asked for.").copies == [2, 3]
+    node.work()
+    assert (node.case(2).hold, node.worklist()) == (Hold.ORPHANED, [(2, "hold"), (3, "hold")])
+
+
+def test_erasure_after_a_split_takes_the_name_from_the_others_messages_and_leaves_their_signature(node):
+    node.configure(
+        destinations=[{"name": "ehr", "protocol": "hl7", "host": "127.0.0.1", "port": free_port()}]
+    )
+    node.work(photograph(1), photograph(StudyDate="20260101"), photograph(1, **ANNA))
+    patients.merge(node.acting(), Naming("DEMO-1"), Naming("Z4711"))
+    node.sign(3, Outcome.GLAUCOMA_SUSPECTED)
+    node.sql("UPDATE changes SET not_before = 0")
+    node.work()
+    patients.split(node.acting(), Naming("DEMO-1"))
     forgetting.erase(node.acting(), Naming("Z4711"), "Asked for.")
-    assert (node.case(2).hold, node.worklist()) == (Hold.ORPHANED, [(2, "hold")])
+    assert (traces(node, *PRIVATE), node.referrals()) == ([], [1])
+
+
+def test_an_answer_that_comes_after_an_erasure_marks_nobody_elses_report(node, pacs):
+    def erase_meanwhile(_):
+        pacs.answer = lambda _: 0
+        forgetting.erase(node.acting(), Naming("Z4711"), "Asked for.")
+        node.work(photograph())
+        return 0
+
+    node.work(photograph(**ANNA))
+    pacs.answer = erase_meanwhile
+    node.settle()
+    assert [one.PatientID for one in pacs.objects("SR")] == ["Z4711", "DEMO-1"]
 
 
 def age(node, days):

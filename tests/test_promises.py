@@ -58,7 +58,7 @@ def let_any_note_close_a_referral(patch):
 
 
 def keep_erased_names(patch):
-    patch.setattr(forgetting, "_drop_patient_if_unseen", lambda *_: None)
+    patch.setattr(forgetting, "_drop_patient_if_unseen", lambda *_: set())
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,17 @@ def test_later_corrections_build_on_what_it_sent(upgraded, pacs, backup):
     assert (upgraded.case(8).place, upgraded.case(12).twin.id) == ("chart", 2)
 
 
+def test_a_pair_that_it_stored_under_two_patients_can_be_merged(upgraded):
+    upgraded.sign(3, Outcome.NO_GLAUCOMA)
+    upgraded.cli("patients", "merge", "P3", "P7")
+    merged = upgraded.case(7)
+    assert (merged.result.outcome, merged.flag, sorted(upgraded.referrals())) == (
+        Outcome.NO_GLAUCOMA,
+        None,
+        [1, 6],
+    )
+
+
 def test_its_backup_restores(either, backup):
     either.cli("restore", backup)
     assert_whole(either, backup)

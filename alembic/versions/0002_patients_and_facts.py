@@ -209,6 +209,22 @@ def cases() -> None:
     )
 
 
+def copies() -> None:
+    """Link the cases with the same pixels, so that a merge carries over.
+
+    None is held: its verdict has left.
+    """
+    run(
+        """CREATE TEMPORARY TABLE repeated AS SELECT id, first FROM (
+            SELECT cases.id, min(cases.id) OVER same AS first, count(*) OVER same AS copies
+            FROM cases JOIN instances ON instances.id = instance_id WHERE pixels_sha256 IN
+                (SELECT pixels_sha256 FROM instances GROUP BY pixels_sha256 HAVING count(*) > 1)
+            WINDOW same AS (PARTITION BY pixels_sha256, frame)) linked WHERE copies > 1""",
+        "UPDATE cases SET picture_id = first, family_id = first FROM repeated WHERE repeated.id = cases.id",
+        "DROP TABLE repeated",
+    )
+
+
 TOLD = """SELECT c.id, c.visit_id, c.place,
     CASE WHEN c.withdrawal_id IS NOT NULL THEN 'withdrawn'
         WHEN c.decision_id IS NOT NULL THEN c.id || ':d' || c.decision_id
@@ -344,7 +360,8 @@ def indexes() -> None:
 
 
 STEPS: tuple[Callable[[], None], ...] = (
-    new_tables, patients, unfinished_reports, picture_index, cases, outbox, referrals, visits, indexes,
+    new_tables, patients, unfinished_reports, picture_index, cases, copies, outbox, referrals, visits,
+    indexes,
 )  # fmt: skip
 
 

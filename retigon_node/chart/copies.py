@@ -18,6 +18,7 @@ class Hold(StrEnum):
     OTHER_EYE = "the same picture arrived as the other eye"
     UID_RETURNED = "this instance UID arrived before with another patient or eye"
     WRONG_SIDE = "the photograph shows the other eye than its header names"
+    WITHDRAWN_BEFORE = "the same picture was withdrawn from this patient's chart"
     ORPHANED = "it repeats a photograph of a patient who has been erased"
     VISIT_WITHDRAWN = "it arrived in a visit that had been withdrawn"
 
@@ -45,13 +46,24 @@ def _picture(case: Case) -> int:
     return case.picture or case.id
 
 
-def _doubt(case: Case, same_picture: Iterable[Case], same_uid: Iterable[Case]) -> Doubt | None:
+def _brings_back(case: Case, old: Case) -> bool:
+    """Whether it would put a withdrawn result into the same chart again."""
+    same_chart = case.header.identity.chart == old.header.identity.chart and case.header.eye is old.header.eye
+    return same_chart and old.withdrawal is not None and case.received_at > old.withdrawal.signed_at
+
+
+def _doubt(
+    case: Case, same_picture: Iterable[Case], same_uid: Iterable[Case], withdrawn: Iterable[Case]
+) -> Doubt | None:
     for other in same_picture if case.recognised_at else ():
         if _at_odds(case, other):
             return Doubt(Hold.OTHER_EYE if other.patient == case.patient else Hold.OTHER_PATIENT, other)
     for other in same_uid if case.recognised_at else ():
         if _at_odds(case, other):
             return Doubt(Hold.UID_RETURNED, other)
+    for other in withdrawn:
+        if _brings_back(case, other):
+            return Doubt(Hold.WITHDRAWN_BEFORE, other)
     if case.finding and not case.signature and _opposite(case.finding.eye_seen, case.header.eye):
         return Doubt(Hold.WRONG_SIDE)
     if case.after_withdrawal:
@@ -60,7 +72,7 @@ def _doubt(case: Case, same_picture: Iterable[Case], same_uid: Iterable[Case]) -
 
 
 class Copies:
-    """Compares each case with those before it. A withdrawn one casts no doubt."""
+    """Compares each case with those before it. A withdrawn one casts no doubt on another chart."""
 
     def __init__(self, cases: Iterable[Case]) -> None:
         self.doubts: dict[int, Doubt] = {}
@@ -68,6 +80,7 @@ class Copies:
         self._pictures: dict[int, list[Case]] = defaultdict(list)
         # One case stands for all that are labelled alike, so that many copies cost no more than a few each.
         labelled: dict[int | str, dict[tuple[int, Eye], Case]] = defaultdict(dict)
+        withdrawn: dict[int, list[Case]] = defaultdict(list)
         pictures_under: dict[tuple[str, int], int] = {}
         for case in sorted(cases, key=_order):
             if case.state is CaseState.DUPLICATE or (
@@ -75,11 +88,13 @@ class Copies:
             ):
                 continue
             if case.withdrawal:
+                withdrawn[_picture(case)].append(case)
                 self._pictures[_picture(case)].append(case)
                 continue
             uid = case.header.sop_instance_uid
             alike = (labelled[_picture(case)], labelled[uid])
-            if not case.confirmed and (doubt := _doubt(case, alike[0].values(), alike[1].values())):
+            doubt = _doubt(case, alike[0].values(), alike[1].values(), withdrawn[_picture(case)])
+            if doubt and not case.confirmed:
                 self.doubts[case.id] = doubt
             else:
                 self._pictures[_picture(case)].append(case)

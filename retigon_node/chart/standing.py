@@ -182,6 +182,13 @@ def _place(case: Case, result: Result, *, silent: bool, held: bool, replaced: bo
     return next((place for place, applies in causes.items() if applies), Place.CHART)
 
 
+def _inherits_silence(case: Case, replaces: Sequence[Case]) -> bool:
+    """A correction of a silent photograph is no reason to publish it, and nor is a correction of that."""
+    originals = [old for old in replaces if not any(corrects(old, older) for older in replaces)]
+    asked_for = any(one.released for one in (case, *replaces))
+    return bool(originals) and all(old.silent for old in originals) and not asked_for
+
+
 def _photograph(case: Case, copies: Copies) -> Photograph:
     records = copies.of_photograph(case)
     signature = max((one.signature for one in records if one.signature), key=lambda one: one.id, default=None)
@@ -189,11 +196,10 @@ def _photograph(case: Case, copies: Copies) -> Photograph:
     replaces = tuple(old for old in records if corrects(case, old))
     replaced_by = next((new for new in reversed(records) if corrects(new, case)), None)
     doubt = copies.doubts.get(case.id)
-    # A correction of a silent photograph is no reason to publish it.
-    stays_silent = bool(replaces) and all(old.silent for old in replaces) and not case.released
-    silent = case.silent or stays_silent
+    silent = case.silent or _inherits_silence(case, replaces)
     place = _place(case, result, silent=silent, held=bool(doubt), replaced=bool(replaced_by))
     to_check = case.finding and not case.confirmed and place in (Place.CHART, Place.HELD, Place.SILENT)
+    warning = UID_REUSED if case.id in copies.reused_uids else None if replaces else case.warning
     finding = signature.id if signature else None
     handlings = (step for one in records if not one.withdrawal for step in one.handlings)
     elsewhere = {other.signature.verdict for other in copies.of_picture(case) if other.signature}
@@ -203,12 +209,12 @@ def _photograph(case: Case, copies: Copies) -> Photograph:
         result=result,
         signature=signature,
         hold=doubt.hold if doubt and to_check else None,
-        twin=doubt.twin if doubt and to_check else None,
+        twin=doubt.twin if doubt else None,
         replaces=replaces,
         replaced_by=replaced_by,
         handling=max((step for step in handlings if step.signature_id == finding), default=None),
         disputed=not signature and bool(elsewhere - {result.outcome}),
-        warning=(UID_REUSED if case.id in copies.reused_uids else case.warning) if to_check else None,
+        warning=warning if to_check else None,
     )
 
 

@@ -110,7 +110,7 @@ def merge(
             old, new = patients.merge(user, *pair, dry_run=True)
             confirm(f"Merge {_line(old)}\n into {_line(new)}?")
         old, new = patients.merge(user, *pair)
-    say(f"Merged {_line(old)} into {_line(new)}.\nTo undo it: retigon patients split '#{old.case_ids[0]}'")
+    say(f"Merged {_line(old)} into {_line(new)}.\nTo undo it: retigon patients split '#{old.own_case}'")
 
 
 @app.command()
@@ -188,11 +188,12 @@ def erase(
             confirm(f"Erase {whom}? This cannot be undone.")
         erased = forgetting.erase(user, naming, reason)
         on_postgresql = not user.store.is_sqlite
-    cases = counted(len(erased.patient.case_ids), "case")
-    say(
-        f"Erased {_line(erased.patient)}: {cases} and {counted(erased.files, 'file')}. What remains "
-        f"elsewhere:"
-    )
+    say(f"Erased {_line(erased.patient)}. What remains:")
+    if erased.copies:
+        say(
+            f"- The same pictures under other patients, on this node: case "
+            f"{', '.join(map(str, erased.copies))}."
+        )
     say("- Earlier backups and exports still hold the patient. After restoring one, erase them again.")
     studies = ", ".join(dict.fromkeys(one.visit.cases[0].header.study_uid for one in erased.patient.visits))
     results = f", and results are in {', '.join(erased.remains)}" if erased.remains else ""

@@ -11,6 +11,8 @@ from retigon_node.services.reconcile import changed
 from retigon_node.store import facts, history, outbox, queue, results, visits
 from retigon_node.store.database import Db
 
+WHOLE_VISIT = "visit"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
@@ -78,9 +80,7 @@ def _why_not(photograph: Photograph) -> str:
 
 def withdraw(acting: Acting, target: Target, reason: str, *, dry_run: bool = False) -> Corrected:
     """A photograph that arrives later in a withdrawn visit is held."""
-    decision = Decision(
-        verdict=None, signer=f"{acting.actor}^", comment=free_text(reason), selection="reviewer"
-    )
+    reason = free_text(reason)
     with acting.store.write(dry_run=dry_run) as db:
         standing, chosen, whole = _chosen(db, target)
         photographs = [
@@ -90,6 +90,8 @@ def withdraw(acting: Acting, target: Target, reason: str, *, dry_run: bool = Fal
             raise RefusedError(_why_not(chosen[0]))
         # The copies that these replaced would otherwise stand again.
         covered = [case.id for one in photographs for case in (one.case, *one.replaces)]
+        scope = WHOLE_VISIT if whole else "reviewer"
+        decision = Decision(verdict=None, signer=f"{acting.actor}^", comment=reason, selection=scope)
         results.add_decision(db, standing.visit.id, covered, decision, acting.actor)
         if whole:
             results.set_visit_withdrawn(db, standing.visit.id, withdrawn=True)
@@ -106,6 +108,10 @@ def restore(acting: Acting, target: Target, *, dry_run: bool = False) -> Correct
     """
     with acting.store.write(dry_run=dry_run) as db:
         standing, chosen, whole = _chosen(db, target)
+        if whole and standing.visit.withdrawn_at:  # What had been withdrawn by itself stays so.
+            chosen = [
+                p for p in chosen if not p.case.withdrawal or p.case.withdrawal.selection == WHOLE_VISIT
+            ]
         withdrawn = [one.case for one in chosen if one.case.withdrawal]
         if not withdrawn and not (whole and standing.visit.withdrawn_at):
             raise RefusedError("Nothing there is withdrawn.")
@@ -117,7 +123,7 @@ def restore(acting: Acting, target: Target, *, dry_run: bool = False) -> Correct
             results.set_visit_withdrawn(db, standing.visit.id, withdrawn=False)
         if ungraded := [case.id for case in withdrawn if case.file and not case.finding]:
             queue.enqueue(db, ungraded, acting.actor, "queued")
-        history.audit(db, acting.actor, "restored", case_ids=restored or [chosen[0].case.id])
+        history.audit(db, acting.actor, "restored", case_ids=restored or [standing.visit.cases[0].id])
         changed(db, acting.settings, [standing.visit.id], acting.actor)
         return _corrected(db, standing, [one for one in chosen if one.case.withdrawal])
 

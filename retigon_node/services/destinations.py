@@ -9,7 +9,7 @@ from retigon_node.store.tables.chart import Priority
 
 def _check_removed(acting: Acting, name: str) -> None:
     if any(destination.name == name for destination in acting.settings.destinations):
-        raise RefusedError(f"{name} is still in the configuration. Remove it there and restart, first.")
+        raise RefusedError(f"{name} is still in the configuration. Stop the node and remove it there, first.")
 
 
 def discard(acting: Acting, name: str) -> int:
@@ -33,8 +33,9 @@ def redirect(acting: Acting, name: str, to: str) -> int:
             raise NotFoundError(f"Nothing was ever addressed to {name!r}.")
         if kinds & messages != target.kinds & messages:
             raise RefusedError(f"{to} speaks another protocol than {name} did.")
+        doubled = deliveries.served_apart(db, name, to)
         parcels = deliveries.redirect(db, name, to)
-        for visit_id in {parcel.visit_id for parcel in parcels}:
+        for visit_id in doubled | {parcel.visit_id for parcel in parcels}:
             queue.mark_changed(db, visit_id, PHOTOGRAPHS, Priority.BULK)
         history.audit(db, acting.actor, "objects redirected", f"{len(parcels)} from {name} to {to}")
     return len(parcels)

@@ -1,6 +1,6 @@
 """The only two ways in which anything is deleted: erasing a patient, and a retention period."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from retigon_node.chart.standing import Place
 from retigon_node.errors import RefusedError, StoreError
@@ -18,9 +18,10 @@ from retigon_node.store.sql import DAY, search_key
 class Erased:
     patient: Patient
     """As they were."""
-    files: int
     remains: dict[str, list[str]]
     """The studies of which each destination has, or may have, something."""
+    copies: list[int]
+    """Other patients' cases that show the same pictures."""
     unscrubbed: str | None = None
     """Why SQLite's log may still hold some of it, if it may."""
 
@@ -54,15 +55,20 @@ def erase(acting: Acting, naming: Naming, reason: str, *, dry_run: bool = False)
         patient = read_patient(db, resolve(db, naming)[0].patient)
         _check_reason(reason, patient)
         visit_ids = [one.visit.id for one in patient.visits]
-        paths = {path for visit_id in visit_ids for path in forgetting.files_of(db, visit_id)}
-        erased = Erased(patient, len(paths), _remains(db, patient))
+        related = [
+            case for one in patient.visits for case in one.visit.relatives if case.patient != patient.id
+        ]
+        pictures = {case.picture for one in patient.visits for case in one.visit.cases} - {None}
+        copies = sorted({case.id for case in related if case.picture in pictures})
+        erased = Erased(patient, _remains(db, patient), copies)
         if dry_run:
             return erased
-        others = {case.visit_id for one in patient.visits for case in one.visit.relatives} - set(visit_ids)
+        others = {case.visit_id for case in related}
         doubted = (one for other in facts.standings(db, others).values() for one in other.photographs)
         forgetting.orphan(db, [one.case.id for one in doubted if one.twin and one.twin.patient == patient.id])
-        for visit_id in visit_ids:
-            forgetting.forget(db, visit_id, patient.id, forgetting.ERASURE)
+        paths = [
+            path for one in visit_ids for path in forgetting.forget(db, one, patient.id, forgetting.ERASURE)
+        ]
         forgetting.remember_erased(db, patient.identities)
         history.audit(db, acting.actor, "patient erased", reason, patient.case_ids)
         changed(db, acting.settings, others, acting.actor)
@@ -73,7 +79,7 @@ def erase(acting: Acting, naming: Naming, reason: str, *, dry_run: bool = False)
     try:
         store.scrub()
     except StoreError as error:
-        return Erased(patient, erased.files, erased.remains, str(error))
+        return replace(erased, unscrubbed=str(error))
     return erased
 
 
@@ -87,11 +93,9 @@ def _expire(db: Db, store: Store, visit_id: int, seconds: float) -> int:
         return 0
     if any(forgetting.is_needed(db, member, seconds) for member in group):
         return 0
-    paths = {path for member in group for path in forgetting.files_of(db, member)}
     for member in group:
-        forgetting.forget(db, member, visit.patient, forgetting.RETENTION)
-    for path in paths:
-        store.files.remove(path)
+        for path in forgetting.forget(db, member, visit.patient, forgetting.RETENTION):
+            store.files.remove(path)
     return len(group)
 
 

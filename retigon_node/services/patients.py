@@ -35,6 +35,13 @@ class Patient:
         return next(known.identity for known in self.identities if known.is_current)
 
     @property
+    def own_case(self) -> int:
+        """One that names this patient, rather than someone who was merged into them."""
+        own = {known.id for known in self.identities if known.origin == self.id}
+        cases = (case for standing in self.visits for case in standing.visit.cases)
+        return next((case.id for case in cases if case.identity in own), self.case_ids[0])
+
+    @property
     def case_ids(self) -> list[int]:
         return [case.id for standing in self.visits for case in standing.visit.cases]
 
@@ -71,7 +78,7 @@ def resolve(db: Db, naming: Naming) -> list[Known]:
     if len(owners := dict.fromkeys(known.patient for known in found)) == 1:
         return found
     several = [read_patient(db, patient) for patient in list(owners)[:LISTED]]
-    choices = "".join(f"\n  '#{one.case_ids[0]}'  {described(one.current)}" for one in several)
+    choices = "".join(f"\n  '#{one.own_case}'  {described(one.current)}" for one in several)
     by_issuer = "Add --issuer, or name" if len({known.identity.issuer for known in found}) > 1 else "Name"
     raise ConfigError(f"{len(owners)} patients have that ID. {by_issuer} one by a case number:{choices}")
 
@@ -156,6 +163,15 @@ def correct(
                 else "Merge the two instead."
             )
             raise RefusedError(f"{described(identity)} has visits of their own. {fix}")
+        others = [
+            known
+            for known in patients.with_id(db, identity.patient_id, identity.issuer)
+            if known.patient != before.id
+        ]
+        if others and identity.chart != before.current.chart:
+            raise RefusedError(
+                f"That ID belongs to {described(others[0].identity)}. If they are one, merge the two."
+            )
         patients.make_current(db, before.id, identity, key)
         _announce(db, acting, "patient corrected", ", ".join(mended).replace("_", " "), before.id)
     return before, identity

@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, intersect, select, update
 
 from retigon_node.records import Kind, Stored
 from retigon_node.store import outbox
 from retigon_node.store.leases import FRESH, SENDING, UNCLAIMED, Lease, backoff
+from retigon_node.store.selection import ERASED
 from retigon_node.store.sql import NOW, AnyRow, upsert
 from retigon_node.store.tables.chart import UNDELIVERED, DeliveryState, commitments, deliveries, objects
 from retigon_node.store.tables.operations import destinations, node
@@ -45,7 +46,11 @@ _DUE = (
     .limit(bindparam("limit"))
 )
 _CANCELLED = select(deliveries.c.id).where(_CHOSEN, deliveries.c.state + "" == DeliveryState.CANCELLED)
-_SENT = update(deliveries).where(_CHOSEN).values(**UNCLAIMED, delivered_at=NOW, not_before=NOW, error=None)
+_SENT = (
+    update(deliveries)
+    .where(_CHOSEN, deliveries.c.error.is_distinct_from(ERASED))
+    .values(**UNCLAIMED, delivered_at=NOW, not_before=NOW, error=None)
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,13 +192,25 @@ def _undelivered(destination: str) -> ColumnElement[bool]:
 
 
 def kinds_for(db: Connection, destination: str) -> set[Kind]:
-    addressed = deliveries.c.state.in_(DeliveryState) & (deliveries.c.destination == destination)
-    return set(map(Kind, db.scalars(select(objects.c.kind).join(deliveries).where(addressed).distinct())))
+    query = select(objects.c.kind).join(deliveries).where(_addressed(destination)).distinct()
+    return set(map(Kind, db.scalars(query)))
 
 
 def discard(db: Connection, destination: str) -> list[Parcel]:
     db.execute(delete(destinations).where(destinations.c.name == destination))
     return _move(db, _undelivered(destination), "discarded", state=DeliveryState.CANCELLED)
+
+
+def _addressed(destination: str) -> ColumnElement[bool]:
+    return deliveries.c.state.in_(DeliveryState) & (deliveries.c.destination == destination)
+
+
+def served_apart(db: Connection, one: str, other: str) -> set[int]:
+    """The visits of which `one` has an object that `other` lacks, while `other` has some too."""
+    theirs = select(deliveries.c.object_id).where(_addressed(other))
+    lacking = select(deliveries.c.object_id).where(_addressed(one)).except_(theirs)
+    visits = (select(objects.c.visit_id).where(objects.c.id.in_(ids)) for ids in (lacking, theirs))
+    return set(db.scalars(intersect(*visits)))
 
 
 def redirect(db: Connection, old: str, new: str) -> list[Parcel]:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import MISSING, fields
 
-from sqlalchemy import Connection, Table, case, delete, select, update
+from sqlalchemy import ColumnElement, Connection, Table, case, delete, select, update
 
 from retigon_node.chart.facts import CaseState
 from retigon_node.chart.standing import Place
@@ -18,6 +18,7 @@ from retigon_node.store.sql import NOW, insert_new
 from retigon_node.store.tables import chart
 from retigon_node.store.tables.chart import (
     UNDELIVERED,
+    DeliveryState,
     analyses,
     cases,
     changes,
@@ -120,7 +121,7 @@ def is_needed(db: Connection, visit_id: int, seconds: float) -> bool:
     return any(db.scalar(need.limit(1)) for need in needs)
 
 
-def files_of(db: Connection, visit_id: int) -> set[str]:
+def _files_of(db: Connection, visit_id: int) -> set[str]:
     received = select(instances.c.path).join(cases).where(cases.c.visit_id == visit_id)
     made = select(objects.c.path).where(objects.c.visit_id == visit_id)
     return {path for path in db.scalars(received.union(made)) if path}
@@ -143,6 +144,19 @@ def _blank_instances(db: Connection, visit_id: int, *, erase: bool) -> None:
         )
 
 
+def _blank_objects(db: Connection, which: ColumnElement[bool]) -> None:
+    """The rows stay: SQLite would give their numbers out again, while a courier may be about to record one."""
+    theirs = deliveries.c.object_id.in_(select(objects.c.id).where(which))
+    db.execute(
+        delete(commitments).where(commitments.c.delivery_id.in_(select(deliveries.c.id).where(theirs)))
+    )
+    db.execute(
+        update(deliveries).where(theirs).values(state=DeliveryState.CANCELLED, error=ERASED, **UNCLAIMED)
+    )
+    blank = dict.fromkeys(("uid", "basis", "series", "sha256"), "")
+    db.execute(update(objects).where(which).values(**blank, envelope={}, path=None, identity_id=None))
+
+
 def _drop_results(db: Connection, visit_id: int, case_ids: Sequence[int]) -> None:
     """Case numbers stay, so that none is given out again and the audit trail keeps its meaning."""
     gone = dict.fromkeys(
@@ -150,12 +164,9 @@ def _drop_results(db: Connection, visit_id: int, case_ids: Sequence[int]) -> Non
     )
     gone |= {"state": CaseState.DONE, "place": ERASED, "eye": "unknown", "eye_key": "", "silent": False}
     db.execute(update(cases).where(cases.c.visit_id == visit_id).values(gone | UNCLAIMED))
-    made = select(objects.c.id).where(objects.c.visit_id == visit_id)
-    sent = select(deliveries.c.id).where(deliveries.c.object_id.in_(made))
-    db.execute(delete(commitments).where(commitments.c.delivery_id.in_(sent)))
-    db.execute(delete(deliveries).where(deliveries.c.object_id.in_(made)))
-    for table in (objects, decisions, reviews):
-        db.execute(delete(table).where(table.c.visit_id == visit_id))
+    _blank_objects(db, objects.c.visit_id == visit_id)
+    # A decision's row stays, since another patient's copy of the photograph can point to it after a split.
+    db.execute(delete(reviews).where(reviews.c.visit_id == visit_id))
     steps = set(db.scalars(select(handlings.c.step_id).where(handlings.c.case_id.in_(case_ids))))
     for table in (handlings, analyses, labels):
         db.execute(delete(table).where(table.c.case_id.in_(case_ids)))
@@ -166,21 +177,31 @@ def _drop_results(db: Connection, visit_id: int, case_ids: Sequence[int]) -> Non
     db.execute(delete(events).where(events.c.case_id.in_(case_ids), ~events.c.audited))
 
 
-def _drop_patient_if_unseen(db: Connection, patient: int) -> None:
-    if not patients.visits_of(db, patient):
-        db.execute(delete(identities).where(identities.c.owner_id == patient))
+def _drop_patient_if_unseen(db: Connection, patient: int) -> set[str]:
+    """Also what was filed under them from a visit that has since been split off. Returns those files."""
+    if patients.visits_of(db, patient):
+        return set()
+    theirs = identities.c.owner_id == patient
+    filed = objects.c.identity_id.is_not(None) & objects.c.identity_id.in_(
+        select(identities.c.id).where(theirs)
+    )
+    paths = set(db.scalars(select(objects.c.path).where(filed)))
+    _blank_objects(db, filed)
+    db.execute(delete(identities).where(theirs))
+    return paths
 
 
-def forget(db: Connection, visit_id: int, patient: int, why: str) -> None:
+def forget(db: Connection, visit_id: int, patient: int, why: str) -> set[str]:
     """Retention keeps the results and UIDs, without the patient.
 
-    Erasure keeps neither. Files are the caller's.
+    Erasure keeps neither. Returns the files, which the caller removes.
     """
     case_ids = db.scalars(select(cases.c.id).where(cases.c.visit_id == visit_id)).all()
 
     def blank(table: Table, **values: object) -> None:
         db.execute(update(table).where(table.c.visit_id == visit_id).values(values))
 
+    paths = _files_of(db, visit_id)
     _blank_instances(db, visit_id, erase=why == ERASURE)
     blank(cases, cells=None, bucket=None, picture_id=None, family_id=None, warning=None, flag=None)
     blank(decisions, comment="", other_finding=case((decisions.c.other_finding == "", ""), else_="not kept"))
@@ -200,4 +221,4 @@ def forget(db: Connection, visit_id: int, patient: int, why: str) -> None:
         history.record(db, case_ids, RETENTION, "files and names removed")
     db.execute(update(chart.visits).where(chart.visits.c.id == visit_id).values(nameless))
     visits.note_change(db, visit_id)
-    _drop_patient_if_unseen(db, patient)
+    return paths | _drop_patient_if_unseen(db, patient)

@@ -165,7 +165,9 @@ class Chart(RuleBasedStateMachine):
                 known[0].silent &= oracle.shadow
             else:
                 [(case,)] = self.node.sql("SELECT max(id) FROM cases")
-                oracle.sent.append(Sent(case, *key, model=outcome, silent=oracle.shadow))
+                oracle.sent.append(
+                    Sent(case, *key, model=outcome, silent=oracle.shadow, arrived=next(oracle.clock))
+                )
 
     def new_uid(self):
         return f"1.2.3.{next(self.oracle.clock)}"
@@ -254,6 +256,8 @@ class Chart(RuleBasedStateMachine):
         with self.change() as user:
             if one.withdrawal:
                 corrections.restore(user, target)
+                if whole_visit and visit in oracle.withdrawn_after:
+                    chosen = [p for p in chosen if p.with_its_visit]
                 marks = {(p.withdrawal, p.picture) for p in chosen}
                 for copy in (p for p in oracle.sent if (p.withdrawal, p.picture) in marks):
                     copy.withdrawal = None
@@ -263,7 +267,7 @@ class Chart(RuleBasedStateMachine):
             covered, mark = [copy for p in live for copy in (p, *oracle.replaced(p))], next(oracle.clock)
             corrections.withdraw(user, target, "")
             for copy in covered:
-                copy.withdrawal = mark
+                copy.withdrawal, copy.with_its_visit = mark, whole_visit
             if whole_visit:
                 oracle.withdrawn_after[visit] = chosen[-1].case
 

@@ -18,9 +18,11 @@ class Sent:
     uid: str
     model: str
     silent: bool
+    arrived: int
     in_shadow_only: str | None = None
     signed: tuple[int, str] | None = None
     withdrawal: int | None = None
+    with_its_visit: bool = False
     confirmed: bool = False
     released: bool = False
     noted: set = field(default_factory=set)
@@ -42,7 +44,11 @@ class Oracle:
     def doubted_by(self, one):
         earlier = (other for other in self.sent[: self.sent.index(one)] if not other.withdrawal)
         twins = (other for other in earlier if other.picture == one.picture or other.uid == one.uid)
-        return [other for other in twins if not self._agree(one, other)]
+        label = (one.picture, one.patient_id, one.eye)
+        retracted = (p for p in self.sent if p.withdrawal and (p.picture, p.patient_id, p.eye) == label)
+        return [p for p in twins if not self._agree(one, p)] + [
+            p for p in retracted if p.withdrawal < one.arrived
+        ]
 
     def in_doubt(self, one):
         late = one.case > self.withdrawn_after.get((one.patient_id, one.study), one.case)
@@ -68,7 +74,9 @@ class Oracle:
 
     def is_silent(self, one):
         replaced = self.replaced(one)
-        return one.silent or bool(replaced and all(old.silent for old in replaced) and not one.released)
+        originals = [old for old in replaced if not self.replaced(old)]
+        asked_for = any(copy.released for copy in (one, *replaced))
+        return one.silent or bool(originals and all(old.silent for old in originals) and not asked_for)
 
     def signature(self, one):
         return max((copy.signed for copy in self.copies(one) if copy.signed), default=None)
