@@ -1,50 +1,35 @@
-"""The queue, the pages and the commands with 1,000,000 cases stored and 10,000 waiting for review."""
+"""The queue, the commands and the pages with 1,000,000 cases stored and 10,000 waiting for review."""
 
-import sys
+import argparse
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
 
-from benchmarks.common import Bench, show, streams, timed
+from benchmarks.common import Bench, show, timed
+from benchmarks.filler import FIRST, fill, prepare
 from retigon_node.store import history, queue
 from retigon_node.store.database import Store
 from retigon_node.store.tables.chart import CaseState
-from retigon_node.store.tables.columns import metadata
-from tests.rig.browser import chromium, logged_in
-from tests.rig.photographs import blurred, photograph
+from tests.rig.browser import chromium, logged_in, press
 from tests.rig.servers import Postgres
 
 QUEUED = 5000
-
-
-def multiply(node, first, last):
-    """Copies of case 1's rows, each of its own patient. One in a hundred waits for review."""
-    text = "CAST(n AS TEXT)"
-    links = dict.fromkeys(("instance_id", "visit_id", "case_id", "object_id"), "n")
-    copies = {
-        "visits": dict.fromkeys(("key", "patient_key", "patient_id", "study_uid", "id_search"), text)
-        | {"name_search": f"'demo ' || {text}"},
-        "instances": dict.fromkeys(("fingerprint", "sop_instance_uid", "pixels_sha256"), text),
-        "cases": {"outcome": "CASE WHEN n % 100 = 0 THEN 'uncertain' ELSE 'no_glaucoma' END"},
-        "analyses": {},
-        "objects": {},
-        "deliveries": {"state": "'delivered'"},
-        "events": {"id": "-n"},
-        "reviews": {"uid": text},
-    }
-    for name, changes in copies.items():
-        columns = [column.name for column in metadata.tables[name].c]
-        values = ", ".join(({"id": "n"} | links | changes).get(column, f'"{column}"') for column in columns)
-        numbers = f"WITH RECURSIVE s(n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM s WHERE n < {last})"
-        some = "AND n % 100 = 0" * (name == "reviews")
-        quoted = ", ".join(f'"{column}"' for column in columns)
-        node.sql(
-            f"INSERT INTO {name} ({quoted}) {numbers} SELECT {values} FROM s, {name} WHERE id = 1 {some}"
-        )
-        if not node.store.is_sqlite:
-            node.sql(f"SELECT setval(pg_get_serial_sequence('{name}', 'id'), max(id)) FROM {name}")
-            node.sql(f"ANALYZE {name}")
+PARTS = ("queue", "commands", "pages")
+COMMANDS = ("status", "cases list", "cases list smith", "cases show 500", "review list", "requeue --failed")
+PAGES = (
+    "/worklist", "/worklist?page=150", "/worklist?eye=unknown", "/referrals", "/referrals?show=all",
+    "/search", "/search?outcome=uncertain", "/cases/500/patient", "/programme", "/operations", "/metrics",
+)  # fmt: skip
+SEARCHES = [
+    *(
+        ("/search", {"text": text})
+        for text in ("s", "smith", "John Smith", "smith z", "s j", "777", "nobody")
+    ),
+    *(("/search", {"text": "s", "outcome": outcome}) for outcome in ("ungradable", "uncertain")),
+    *((path, {"text": text}) for path in ("/worklist", "/referrals") for text in ("john smith", "nobody")),
+    ("/referrals", {"text": "john smith", "show": "all"}),
+]
 
 
 def drain(settings):
@@ -57,12 +42,13 @@ def drain(settings):
             if not jobs:
                 return started, time.time()
             with store.write() as db:
-                assert queue.finish(db, jobs[0], CaseState.DONE)
-                history.record(db, [jobs[0].case_id], "bench", "analysed")
+                queue.finish(db, jobs[0].lease, CaseState.DONE)
+                history.record(db, [jobs[0].case.id], "bench", "analysed")
 
 
 def queue_rate(node, name):
-    node.sql(f"UPDATE cases SET state = 'queued' WHERE id >= 100 AND id < {100 + QUEUED}")
+    node.sql("DELETE FROM changes")
+    node.sql(f"UPDATE cases SET state = 'queued' WHERE id >= {FIRST} AND id < {FIRST + QUEUED}")
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         starts, ends = zip(*pool.map(drain, [node.settings] * 2), strict=True)
     show(f"Queue, {name}", QUEUED / (max(ends) - min(starts)), "cases a second")
@@ -73,54 +59,52 @@ def pages(node):
     with chromium() as browser:
         page = logged_in(browser, node.start("web"), "ann")
         csrf = page.locator("[name=csrf]").first.input_value()
-        asked = [(path, None) for path in ("/worklist", "/referrals", "/search", "/operations", "/metrics")]
-        asked += [
-            ("/worklist", form)
-            for form in ({"page": 150}, {"text": "demo 777"}, {"text": "nobody"}, {"eye": "unknown"})
-        ]
-        asked += [("/search", form) for form in ({"text": "d"}, {"text": "77777"}, {"outcome": "uncertain"})]
-        asked += [("/search", {"text": "d", "outcome": outcome}) for outcome in ("ungradable", "uncertain")]
-        for path, form in asked:
 
-            def fetch(path=path, form=form):
-                assert page.request.fetch(
-                    path, method="POST" if form else "GET", form=form and form | {"csrf": csrf}
-                ).ok
+        def fetch(path, form=None):
+            """A search includes its redirect."""
+            answer = page.request.fetch(
+                path, method="POST" if form else "GET", form=form and form | {"csrf": csrf}
+            )
+            assert answer.ok, path
 
-            show(f"{path} {form or ''}", 1000 * timed(fetch, 9), "ms")
+        for path, form in [*((path, None) for path in PAGES), *SEARCHES]:
+            show(
+                f"{path} {' '.join((form or {}).values())}", 1000 * timed(lambda: fetch(path, form), 5), "ms"
+            )
+        show("/programme, five years", timed(lambda: fetch("/programme?first=2000-01-01")), "s")
 
         def sign():
             page.keyboard.press("2")
-            with page.expect_navigation():
-                page.keyboard.press("Enter")
-            time.sleep(1)
+            press(page, "Enter")
+            time.sleep(0.5)
             return page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart")
 
         page.goto("/next")
         show("From signing to the next case, its pictures loaded", sorted(sign() for _ in range(11))[5], "ms")
+        assert node.sql("SELECT count(*) FROM decisions") == [(11,)]
 
 
-def main(database="sqlite", stored=1_000_000):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("database", nargs="?", choices=("sqlite", "postgresql"), default="sqlite")
+    parser.add_argument("stored", nargs="?", type=int, default=1_000_000, help="At least 6,000.")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    asked = parser.parse_args()
     with Bench() as bench:
-        url = bench.running(Postgres()).new_database() if database == "postgresql" else None
+        url = bench.running(Postgres()).new_database() if asked.database == "postgresql" else None
         node = bench.node(database_url=url, destinations=[bench.sink().destination()])
-        node.work(photograph(streams()[0]), photograph(blurred()))
-        node.deliver()
-        multiply(node, 100, 99 + QUEUED)
-        queue_rate(node, "no other rows")
-        multiply(node, 100 + QUEUED, int(stored))
-        queue_rate(node, f"{int(stored):,} finished rows")
-        for command in (
-            "status",
-            "cases list",
-            "cases list demo",
-            "cases show 500",
-            "review list",
-            "requeue --failed",
-        ):
+        prepare(node)
+        fill(node, FIRST, FIRST + QUEUED - 1, asked.stored)
+        if "queue" in asked.only:
+            queue_rate(node, "no other rows")
+        fill(node, FIRST + QUEUED, asked.stored, asked.stored)
+        if "queue" in asked.only:
+            queue_rate(node, f"{asked.stored:,} finished rows")
+        for command in COMMANDS if "commands" in asked.only else ():
             show(f"retigon {command}", timed(lambda: node.cli(*command.split(), code=None), 3), "s")
-        pages(node)
+        if "pages" in asked.only:
+            pages(node)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -64,7 +64,8 @@ def test_a_name_is_found_as_a_person_would_type_it(either):
             typed: [number] for typed in spellings
         }
     assert found(either, "muller") == [5, 6]
-    assert [found(either, typed) for typed in ("汪", "%", "_", "smith anna", "#99", "\0", "'")] == [[]] * 7
+    for typed in ("汪", "%", "_", "smith anna", "#99", "\0", "'"):
+        assert found(either, typed) == []
 
 
 def test_every_accession_number_and_every_name_of_a_patient_is_found(either):

@@ -61,7 +61,7 @@ def test_a_patient_is_followed_to_a_diagnosis_and_a_note_is_corrected(desk, node
     page = desk()
     page.goto("/referrals")
     expect(page.locator("tbody tr")).to_have_text([re.compile("Right eye.*Left eye.*urgent", re.S)])
-    click(page, "Abel", "link")
+    click(page, "Abel, Test", "link")
     expect(page.locator(".ratios :is(circle, rect)")).to_have_count(3)
     signatures = page.locator("table").last.locator("tbody tr")
     expect(signatures).to_have_text(

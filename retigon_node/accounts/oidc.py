@@ -61,6 +61,9 @@ class Provider:
             raise PeerError("The provider's certificate is not trusted. Check web.oidc.ca.") from error
         except (requests.ConnectionError, requests.Timeout) as error:
             raise PeerError("The provider is not answering. Try again shortly.") from error
+        except requests.HTTPError as error:
+            status = error.response.status_code
+            raise PeerError(f"The provider answered {status}. Try again, or check web.oidc.") from error
         except ExpiredTokenError as error:
             raise RefusedError(
                 "The provider's token has expired. Its clock or this node's may be wrong."
@@ -85,8 +88,6 @@ class Provider:
     @staticmethod
     def _get(client: Any, url: str, *, with_token: bool = False) -> Any:
         answer = client.request("GET", url, withhold_token=not with_token)
-        if answer.status_code >= 500:
-            raise requests.ConnectionError
         answer.raise_for_status()
         return answer.json()
 

@@ -61,8 +61,8 @@ def lost_files(acting: Acting, cases: Iterable[Case]) -> set[int]:
 
 
 def _comparisons(patient: Patient, case: Case) -> list[Photograph]:
-    found = []
-    for standing in sorted(patient.visits[::-1], key=lambda one: one.visit.id != case.visit_id):
+    found, newest_first = [], reversed(patient.visits)
+    for standing in sorted(newest_first, key=lambda one: one.visit.id != case.visit_id):
         shown = [one for one in standing.photographs if one.place in COMPARABLE and one.case.has_pixels]
         if standing.visit.id == case.visit_id:
             shown = [one for one in shown if one.case.eye_key != case.eye_key]

@@ -7,7 +7,7 @@ from retigon_node.web.server import serve_pages
 from tests.rig.basics import tool
 from tests.rig.node import PASSWORD
 
-OFFLINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+OFFLINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
 
 
 @contextmanager

@@ -4,7 +4,7 @@
 {
   const WORD_MS = 700; // Keys closer together than this may be one word.
   const form = document.getElementById("decision");
-  const comment = form?.elements.comment;
+  const comment = form?.querySelector("[data-key=c]");
   const hint = document.getElementById("hint");
   const controlFor = (key) => all("[data-key]").find((control) => control.dataset.key === key.toLowerCase() && !control.disabled);
   const isVerdict = (key) => controlFor(key)?.name === "verdict";
