@@ -11,6 +11,7 @@ from retigon_node.services import api, corrections, forgetting, patients
 from retigon_node.services.corrections import Target
 from retigon_node.services.patients import Naming
 from retigon_node.web.api import results_api
+from retigon_node.web.app import create_app
 from tests.rig.photographs import photograph
 
 
@@ -127,3 +128,16 @@ def test_openapi_describes_a_read_only_api_behind_a_token(node):
     operations = {(method, path): one for path in paths for method, one in paths[path].items()}
     assert set(operations) == {("get", "/results"), ("get", "/results/{visit}"), ("post", "/results/search")}
     assert all(one["security"] == [{"HTTPBearer": []}] for one in operations.values())
+
+
+def test_a_token_from_the_command_opens_the_api_and_no_page(node):
+    token = node.cli("tokens", "add", "registry", "--days", "30").stdout.strip()
+    headers = {"Authorization": f"Bearer {token}"}
+    client = TestClient(
+        create_app(node.store, node.settings), node.url, headers=headers, follow_redirects=False
+    )
+    answer = client.get("/api/v1/results")
+    assert (answer.json()["results"], answer.headers["Cache-Control"]) == ([], "no-store")
+    assert client.get("/worklist").status_code == 303
+    [listed] = node.json("tokens", "list")
+    assert listed["created_at"] <= listed["used_at"] < listed["expires_at"]

@@ -13,6 +13,7 @@ from retigon_node.findings import Outcome
 from retigon_node.services import corrections, patients
 from retigon_node.services.corrections import Target
 from retigon_node.services.patients import Naming
+from tests.rig.basics import free_port
 from tests.rig.machine_with_records import ChartWithRecords
 from tests.rig.medplum import Medplum
 from tests.rig.photographs import photograph
@@ -186,3 +187,10 @@ def test_the_state_machine_notices_an_eye_that_is_not_retracted(new_node, stack,
     machine.withdraw_or_restore(0)
     with pytest.raises(AssertionError, match=r"^promise 3") if forgetful else nullcontext():
         machine.settle()
+
+
+def test_check_tries_both_and_files_nothing(node, ehr):
+    node.configure(destinations=[ehr.hl7(), ehr.fhir(), ehr.hl7(name="off", port=free_port())], cameras=[])
+    checks = {check["name"]: check["ok"] for check in node.json("check", code=1)}
+    assert [checks[f"destination {name}"] for name in ("ehr", "fhir", "off")] == [True, True, False]
+    assert told(ehr) == filed(ehr) == []

@@ -100,9 +100,9 @@ def _subject(header: Header, destination: FhirDestination, status: Status) -> Js
 
 
 def _photographed(header: Header) -> str:
-    """FHIR allows no time without its zone."""
+    """FHIR allows no time without its zone, and no zone beyond 14 hours."""
     day, time, zone = calendar_date(header.study_date), header.study_time, header.time_zone
-    if not (day and time and zone):
+    if not (day and time and zone) or zone[1:] > "1400":
         return day
     return f"{day}T{time[:2]}:{time[2:4] or '00'}:{min(time[4:6] or '00', '59')}{zone[:3]}:{zone[3:]}"
 
