@@ -5,22 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from statsmodels.stats.proportion import proportion_confint
+
+from retigon_node.chart.rates import Rate
 
 RESAMPLES = 1000
 
 Figures = dict[str, Any]
-
-
-def effective_cases(happened: NDArray[np.bool_], patients: NDArray[np.intp]) -> float:
-    """How many independent cases would measure the rate as closely. `patients` are numbered from 0."""
-    sizes, rate = np.bincount(patients), happened.mean()
-    if rate in (0, 1) or len(sizes) == 1:
-        # Nothing shows how alike one patient's cases are, so they are taken to be the same.
-        return float(sizes.sum() ** 2 / np.square(sizes).sum())
-    residuals = np.bincount(patients, happened) - rate * sizes
-    design_effect = np.square(residuals).sum() / (len(happened) * rate * (1 - rate))
-    return float(len(happened) / max(1, design_effect))
 
 
 def rate(name: str, cases: pd.DataFrame, happened: Any) -> Figures:
@@ -28,12 +18,13 @@ def rate(name: str, cases: pd.DataFrame, happened: Any) -> Figures:
 
     Both are None where there are no cases.
     """
-    if cases.empty:
+    marks, patients = happened.loc[cases.index].to_numpy(bool), pd.factorize(cases.patient)[0]
+    counts = (np.bincount(patients, marks).astype(int).tolist(), np.bincount(patients).tolist())
+    estimate = Rate.of(zip(*counts, strict=True)).estimate
+    if not estimate or not estimate.interval:
         return {name: None, f"{name}_interval": None}
-    marks = happened.loc[cases.index].to_numpy(bool)
-    share, count = float(marks.mean()), effective_cases(marks, pd.factorize(cases.patient)[0])
-    low, high = proportion_confint(share * count, count, method="wilson")
-    return {name: share, f"{name}_interval": [min(float(low), share), max(float(high), share)]}
+    share, (low, high) = estimate.value, estimate.interval
+    return {name: share, f"{name}_interval": [min(low, share), max(high, share)]}
 
 
 def weighted_auroc(ranks: NDArray[np.intp], labels: NDArray[np.bool_], weights: NDArray[np.intp]) -> float:
