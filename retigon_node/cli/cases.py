@@ -1,4 +1,4 @@
-"""cases."""
+"""cases list, show and export."""
 
 import sys
 from contextlib import ExitStack
@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retigon_node.cli import corrections
 from retigon_node.cli.options import (
     CaseId,
-    CaseIds,
     Config,
     Failed,
     Json,
@@ -19,21 +19,16 @@ from retigon_node.cli.options import (
     Study,
     VisitedSince,
     VisitedUntil,
-    Yes,
     acting,
-    asks,
-    confirm,
     dicom_date,
     moment,
 )
 from retigon_node.cli.output import print_json, print_table, progress, say
-from retigon_node.errors import ConfigError
 from retigon_node.findings import Outcome
 from retigon_node.text import calendar_date, counted, local_time, person
 
 if TYPE_CHECKING:
     from retigon_node.chart.standing import Photograph, Standing
-    from retigon_node.services.corrections import Corrected, Target
 
 app = typer.Typer(
     help="Find cases, read their history, withdraw or restore a result, settle a hold, export CSV."
@@ -188,111 +183,8 @@ def show(case_id: CaseId, config: Config = None, as_json: Json = False) -> None:
     print_table(("Time", "Actor", "Event", "Detail"), (list(event.values()) for event in events))
 
 
-OneCase = Annotated[int | None, typer.Argument(metavar="[ID]", help="A case number.")]
-WholeVisit = Annotated[bool, typer.Option("--visit", help="The whole visit that the case belongs to.")]
-WholeStudy = Annotated[
-    str | None, typer.Option("--study", help="The whole visit with this Study Instance UID.")
-]
-UnderId = Annotated[
-    str | None, typer.Option("--patient", help="With --study, if it has arrived under several IDs.")
-]
-
-
-def _target(case_id: int | None, visit: bool, study: str | None, patient: str | None) -> "Target":
-    from retigon_node.services.corrections import Target
-
-    if (case_id is None) == (study is None):
-        raise ConfigError("Name one case, or a visit with --study.")
-    return Target(case_id=case_id, whole_visit=visit, study_uid=study, patient_id=patient)
-
-
-def _whom(done: "Corrected") -> str:
-    from retigon_node.services.patients import described
-
-    header = done.standing.visit.cases[0].header
-    cases = ", ".join(f"case {one.case.id} ({one.case.header.eye.label.lower()})" for one in done.photographs)
-    day = calendar_date(header.study_date) or "unknown date"
-    return f"{cases or 'no case'} of {described(header.identity)}, visit of {day}"
-
-
-def _concerned(done: "Corrected") -> dict[str, Any]:
-    header = done.standing.visit.cases[0].header
-    whom = {
-        "patient_id": header.patient_id,
-        "issuer": header.issuer,
-        "patient_name": person(header.patient_name),
-    }
-    return {"cases": [one.case.id for one in done.photographs], **whom, "study_uid": header.study_uid}
-
-
-@app.command()
-def withdraw(
-    case_id: OneCase = None,
-    reason: Annotated[str, typer.Option(help="Why; it is written in the superseding report.")] = "",
-    visit: WholeVisit = False,
-    study: WholeStudy = None,
-    patient: UnderId = None,
-    config: Config = None,
-    yes: Yes = False,
-    as_json: Json = False,
-) -> None:
-    """Retract a result or a visit that was misfiled, and list the UIDs to remove from the PACS."""
-    from retigon_node.services.corrections import withdraw
-
-    target = _target(case_id, visit, study, patient)
-    with acting(config) as user:
-        if asks(yes):
-            confirm(f"Withdraw {_whom(withdraw(user, target, reason, dry_run=True))}?")
-        done = withdraw(user, target, reason)
-    if as_json:
-        remove = [{"uid": uid, "kind": kind} for uid, kind in done.in_archive.items()]
-        print_json({"withdrawn": case_id, **_concerned(done), "remove": remove})
-        return
-    first = case_id or done.standing.visit.cases[0].id
-    say(f"Withdrawn: {_whom(done)}.")
-    say(f"To undo it: retigon cases restore {first}{' --visit' if visit or study else ''}")
-    say(f"Remove these from study {_concerned(done)['study_uid']} in the PACS, where it has them:")
-    print_table(("Object", "UID"), ((kind, uid) for uid, kind in done.in_archive.items()))
-
-
-@app.command()
-def restore(
-    case_id: OneCase = None,
-    visit: WholeVisit = False,
-    study: WholeStudy = None,
-    patient: UnderId = None,
-    config: Config = None,
-    yes: Yes = False,
-    as_json: Json = False,
-) -> None:
-    """Undo a withdrawal. The result, with any signature and referral, stands again."""
-    from retigon_node.services.corrections import restore
-
-    target = _target(case_id, visit, study, patient)
-    with acting(config) as user:
-        if asks(yes):
-            confirm(f"Restore {_whom(restore(user, target, dry_run=True))}?")
-        done = restore(user, target)
-    if as_json:
-        print_json({"restored": case_id, **_concerned(done)})
-    else:
-        say(f"Restored: {_whom(done)}.")
-
-
-@app.command()
-def acknowledge(
-    ids: CaseIds = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Take that back, and hold them again.")] = False,
-    config: Config = None,
-) -> None:
-    """Say that flagged cases have the right patient and eye, which releases those that are held."""
-    from retigon_node.services import corrections
-
-    if not ids:
-        raise ConfigError("Name the cases.")
-    with acting(config) as user:
-        changed = corrections.confirm(user, ids, confirmed=not undo)
-    say(f"{'Raised' if undo else 'Cleared'} the flag of {counted(len(changed), 'case')}.")
+for correction in (corrections.withdraw, corrections.restore, corrections.acknowledge):
+    app.command()(correction)
 
 
 def export_csv(
