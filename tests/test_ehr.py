@@ -17,6 +17,7 @@ from tests.rig.basics import free_port
 from tests.rig.machine_with_records import ChartWithRecords
 from tests.rig.medplum import Medplum
 from tests.rig.photographs import photograph
+from tests.rig.records import Receiver, ack
 
 SUSPECTED, CLEAR = Outcome.GLAUCOMA_SUSPECTED, Outcome.NO_GLAUCOMA
 VISIT = {
@@ -184,7 +185,7 @@ def test_the_state_machine_notices_an_eye_that_is_not_retracted(new_node, stack,
     machine.start("glaucoma_suspected")
     machine.retake(0, "R", "no_glaucoma")
     machine.settle()
-    machine.withdraw_or_restore(0)
+    machine.withdraw_or_restore(0, whole_visit=False)
     with pytest.raises(AssertionError, match=r"^promise 3") if forgetful else nullcontext():
         machine.settle()
 
@@ -194,3 +195,16 @@ def test_check_tries_both_and_files_nothing(node, ehr):
     checks = {check["name"]: check["ok"] for check in node.json("check", code=1)}
     assert [checks[f"destination {name}"] for name in ("ehr", "fhir", "off")] == [True, True, False]
     assert told(ehr) == filed(ehr) == []
+
+
+def test_a_refused_message_holds_up_no_other_and_goes_again_when_asked(new_node, running):
+    receiver = running(Receiver(lambda message: [ack(message, "AE" if b"|UNKNOWN" in message else "AA")]))
+    node = new_node(destinations=[receiver.destination()])
+    node.work(photograph(PatientID="UNKNOWN"), photograph(PatientID="KNOWN"))
+    node.settle()
+    assert sorted(node.sql("SELECT state FROM deliveries")) == [("delivered",), ("failed",)]
+    receiver.answer = lambda message: [ack(message)]
+    node.cli("requeue", "--failed")
+    node.settle()
+    assert node.sql("SELECT state FROM deliveries") == [("delivered",)] * 2
+    assert len(receiver.received) - len(set(receiver.received)) == 1
