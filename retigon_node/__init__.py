@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from retigon_node.errors import BundleError, ConfigError, DeviceError, RetigonError, UnreadableError
     from retigon_node.findings import Eye, Outcome
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Analysis",
     "Analyzer",
