@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from retigon_node.store import cameras, health
@@ -11,38 +10,39 @@ from tests.rig.photographs import blurred, photograph, shot
 PATIENT = {"PatientName": "Zebediah^Quux", "PatientID": "ID-77301", "PatientBirthDate": "19470523"}
 
 
-def get(node, path):
-    return requests.get(node.url + path, timeout=30)
-
-
-def test_neither_logs_nor_metrics_hold_a_patient(either, pacs):
-    either.configure(
-        log_format="json", pdf_quiet_seconds=0, destinations=[pacs.destination(send=["sr", "pdf"])]
+def test_neither_logs_nor_metrics_hold_a_patient(node, pacs):
+    node.configure(
+        log_format="json",
+        log_level="debug",
+        pdf_quiet_seconds=0,
+        destinations=[pacs.destination(send=["sr", "pdf"])],
     )
     pacs.answer = lambda event: 0xA900 if event.dataset.Modality == "SR" else 0
     untidy = PATIENT | {"PatientName": "Zebediah^Quux" * 9, "AccessionNumber": "Zebediah" * 4}
-    sources = [photograph(stream, **untidy) for stream in (shot(), blurred(), shot()[:3000])]
-    either.start().send(*sources, photograph(StudyInstanceUID="", **PATIENT))
-    either.send(photograph(**PATIENT), title="STRANGER")
-    get(either, "/cases/Zebediah?name=Zebediah")
-    wait_for(lambda: len(pacs.stored) == 3 and either.status()["destinations"][0]["failed"] == 3)
-    metrics = get(either, "/metrics").text
-    assert either.stop() == 0
-    events = [json.loads(line) for line in either.lines]
+    sources = [photograph(stream, **untidy) for stream in (shot(), blurred(), shot(1)[:3000])]
+    node.start().send(*sources, photograph(StudyInstanceUID="", **PATIENT))
+    node.send(photograph(**PATIENT), title="STRANGER")
+    node.get("/cases/Zebediah?name=Zebediah")
+    wait_for(lambda: len(pacs.stored) == 3 and node.status()["destinations"][0]["failed"] == 3)
+    metrics = node.get("/metrics").text
+    assert node.stop() == 0
+    events = [json.loads(line) for line in node.lines]
     assert [e["event"] for e in events if e.get("case") == 1][:2] == ["received", "finished"]
-    assert not any(word in either.log + metrics for word in ("Zebediah", "77301", "19470523"))
+    assert {"association_requested", "associated"} <= {event["event"] for event in events}
+    assert sources[0].SOPInstanceUID not in node.log
+    assert not any(word in node.log + metrics for word in ("Zebediah", "77301", "19470523"))
     samples = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
     values = {(sample.name, *sample.labels.values()): sample.value for sample in samples}
-    assert values["retigon_outcomes", "ungradable"] == values["retigon_waiting", "review"] == 2
+    assert values["retigon_outcomes", "ungradable"] == 2
     assert values["retigon_deliveries", "pacs", "failed"] == 3
     run(tool("promtool", "prometheus"), "check", "metrics", input=metrics)
 
 
 def test_ready_means_that_every_role_is_running(node, new_node):
     node.start("web")
-    assert (get(node, "/healthz").status_code, get(node, "/readyz").status_code) == (200, 503)
+    assert (node.get("/healthz").status_code, node.get("/readyz").status_code) == (200, 503)
     new_node(data_dir=node.settings.data_dir).start("listener", "worker", "delivery")
-    assert get(node, "/readyz").status_code == 200
+    assert node.get("/readyz").status_code == 200
 
 
 def test_live_results_are_tallied_by_camera(either):

@@ -13,6 +13,7 @@ from retigon_node.intake.senders import refuse
 from retigon_node.operations.running import Running
 from retigon_node.services.requeue import requeue
 from retigon_node.store import health
+from retigon_node.store.tables.chart import cases
 from retigon_node.web import monitoring
 from retigon_node.worker import builders
 from tests.rig.photographs import blurred, photograph
@@ -184,3 +185,23 @@ def test_the_counters_follow_every_kind_of_write(either):
         column = lots.choice(list(values))
         change = {"value": lots.choice(values[column]), "low": lots.randrange(6), "high": lots.randrange(9)}
         either.sql(f"UPDATE cases SET {column} = :value WHERE id BETWEEN :low AND :high", **change)
+
+
+def test_the_database_does_no_more_work_for_status_as_cases_accumulate(node):
+    node.work(photograph())
+    node.deliver()
+    columns = [column.name for column in cases.c if column.name not in ("id", "frame")]
+
+    def steps_with(first, last):
+        numbers = f"WITH RECURSIVE s(n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM s WHERE n < {last})"
+        names = ", ".join(f'"{name}"' for name in columns)
+        node.sql(f"INSERT INTO cases (frame, {names}) {numbers} SELECT n, {names} FROM s, cases WHERE id = 1")
+        steps = []
+        with node.store.read() as db:
+            db.connection.set_progress_handler(lambda: steps.append(1), 1)
+        assert gauges(node)["cases", "done"] == last + 1
+        return len(steps)
+
+    steps_with(1, 1)  # Statements are prepared.
+    few, many = steps_with(2, 10), steps_with(11, 5000)
+    assert 0 < many < 1.05 * few

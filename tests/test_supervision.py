@@ -94,6 +94,8 @@ def test_workers_share_the_networks_and_all_end_with_a_killed_supervisor(node, p
     children = node.children()
     os.kill(node.process.pid, signal.SIGKILL)
     wait_for(lambda: all(map(is_gone, children)))
+    node.stop()
+    assert not node.status()["running"]
 
 
 def test_sigterm_leaves_no_work_half_done(node):

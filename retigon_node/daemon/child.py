@@ -76,9 +76,4 @@ def run_delivery(store: Store, settings: Settings, link: Link) -> None:
 def run_web(store: Store, settings: Settings, link: Link) -> None:
     from retigon_node.web.server import serve_pages
 
-    def pulse() -> None:
-        while not link.stop.wait(1):
-            link.pulse()
-
-    threading.Thread(target=pulse).start()
-    serve_pages(store, settings, link.stop, link.ready)
+    serve_pages(store, settings, link.stop, link.ready, link.pulse)

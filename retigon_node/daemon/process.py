@@ -110,7 +110,7 @@ class Child:
         if self.process and self.silence > SILENT_SECONDS and not self.cause:
             what = "has made no progress" if self.ready else "has been starting"
             return f"it {what} for {duration(self.silence)}"
-        if self.ready:
+        if self.ready and not self.explained:
             return None
         return f"{self.cause.rstrip('.')}. It is being restarted." if self.cause else STARTING
 

@@ -44,7 +44,14 @@ Runner = Callable[[Store, Settings, Link], None]
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, roles: Collection[Role], plan: Plan, running: Running) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        roles: Collection[Role],
+        plan: Plan,
+        running: Running,
+        should_stop: Callable[[], bool],
+    ) -> None:
         self.settings, self.plan, self.networks = settings, plan, Networks(settings, plan)
         node, lifeline = f"{socket.gethostname()[:24]}-{secrets.token_hex(2)}", Lifeline()
 
@@ -72,8 +79,14 @@ class Supervisor:
         self.ended: dict[str, bool] = {}
         self.last_roll: Roll | None = None
         self.next_beat = 0.0
-        self.awaits_keeper = self.is_announced = self.is_stopping = False
+        self.awaits_keeper = self.is_announced = self.is_draining = False
         self.failure: str | None = None
+        self.should_stop = should_stop
+
+    @property
+    def is_stopping(self) -> bool:
+        """Ctrl-C reaches the children too, and one may end before the supervisor has begun to drain."""
+        return self.is_draining or self.should_stop()
 
     def _roll(self, *, is_last: bool = False) -> Roll:
         members = [
@@ -149,7 +162,7 @@ class Supervisor:
             settle_memory()
 
     def _drain(self) -> None:
-        self.is_stopping = True
+        self.is_draining = True
         for member in self.members:
             if member.process and member.ready:
                 member.process.terminate()
@@ -168,10 +181,10 @@ class Supervisor:
             self._tick()
         self.keeper.kill("the node is stopping")
 
-    def run(self, should_stop: Callable[[], bool]) -> None:
+    def run(self) -> None:
         try:
             self._start()
-            while not should_stop() and not self.failure:
+            while not self.is_stopping and not self.failure:
                 for child in self.children:
                     if not child.process and time.monotonic() >= child.start_at:
                         child.start()
@@ -186,13 +199,17 @@ class Supervisor:
 
 
 def supervise(
-    settings: Settings, roles: Collection[Role], file: Path | None, is_abandoned: Callable[[], bool] = bool
+    settings: Settings,
+    roles: Collection[Role],
+    file: Path | None,
+    is_abandoned: Callable[[], bool] = lambda: False,
 ) -> None:
     """An entry point, for a process with no other thread. Returns after SIGTERM or SIGINT.
 
     `file` is where the settings came from, so that `status` can tell when it has been edited.
     """
     os.umask(0o077)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until there are children, there is nothing to finish.
     tune_process()
     configure_logging("supervisor", settings.log_format, settings.log_level)
     running, plan = Running.of(settings, file), prepare(settings, roles)
@@ -200,7 +217,7 @@ def supervise(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
     log.info("starting", version=__version__, data_dir=str(settings.data_dir), device=plan.device)
-    Supervisor(settings, roles, plan, running).run(lambda: bool(signals) or is_abandoned())
+    Supervisor(settings, roles, plan, running, lambda: bool(signals) or is_abandoned()).run()
 
 
 def serve(settings: Settings, roles: Collection[Role], stop: Event) -> None:

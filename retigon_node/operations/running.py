@@ -1,8 +1,10 @@
 """The settings that a node runs with, which may no longer be those in its file."""
 
 import hashlib
+import os
 import socket
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +15,13 @@ from retigon_node.settings import Settings
 from retigon_node.settings.model import Camera
 
 UNREADABLE = "the whole file, which cannot be read now"
+
+
+def _this_host() -> str:
+    """Containers can share a name, but then differ in their namespace of processes."""
+    with suppress(OSError):
+        return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
 
 
 def _digests(file: Path) -> dict[str, str]:
@@ -36,6 +45,8 @@ class Running(BaseModel):
     reserve_mb: int
     overdue_days: dict[str, float]
     host: str
+    supervisor: int
+    """Its process ID."""
     file: Path | None = None
     digests: dict[str, str] = {}
     """Of the file as it was at the start."""
@@ -55,14 +66,24 @@ class Running(BaseModel):
             destinations=tuple(destination.name for destination in settings.destinations),
             reserve_mb=settings.reserve_mb,
             overdue_days={"reviews": review.overdue_days, "referrals": review.referral_overdue_days},
-            host=socket.gethostname(),
+            host=_this_host(),
+            supervisor=os.getpid(),
             file=file,
             digests=_digests(file) if file else {},
         )
 
+    def is_gone(self) -> bool:
+        """Whether it can be seen from here to have been killed, before its last heartbeat has grown old."""
+        if self.host == _this_host():
+            try:
+                os.kill(self.supervisor, 0)
+            except OSError as error:
+                return isinstance(error, ProcessLookupError)
+        return False
+
     def edited_keys(self) -> tuple[str, ...]:
         """As the file is now, if it can be seen from here; otherwise as its node last said."""
-        if not self.file or self.host != socket.gethostname() or UNREADABLE in self.digests:
+        if not self.file or self.host != _this_host() or UNREADABLE in self.digests:
             return self.changed
         now = _digests(self.file)
         if UNREADABLE in now:

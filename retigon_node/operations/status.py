@@ -143,11 +143,22 @@ def _settings_in_force(
     }
 
 
+def _processes(db: Db) -> tuple[list[dict[str, Any]], list[Running]]:
+    processes, published = [], []
+    for row in health.living(db):
+        if row.running:
+            if (running := Running.model_validate(row.running)).is_gone():
+                continue
+            published.append(running)
+        processes.append({"name": row.name, "role": row.role, "error": row.error})
+    return processes, published
+
+
 def survey(store: Store, settings: Settings) -> Survey:
     """`settings` stand in for the running ones only while no node runs."""
     with store.read() as db:
-        now, node, processes = health.now(db), health.identity(db), health.living(db)
-        published = [Running.model_validate(row.running) for row in processes if row.running]
+        now, node = health.now(db), health.identity(db)
+        processes, published = _processes(db)
         running = published[0] if published else Running.of(settings)
         seen = cameras.latest_headers(db) if running.cameras else {}
         drift = _drift(db, now, running, seen)
@@ -155,7 +166,7 @@ def survey(store: Store, settings: Settings) -> Survey:
             "at": now,
             "running": bool(processes),
             "last_seen_at": now if processes else health.last_beat(db),
-            "processes": [{"name": row.name, "role": row.role, "error": row.error} for row in processes],
+            "processes": processes,
             **_settings_in_force(published, running, seen),
             "delivery_paused": node.delivery_paused,
             **_cases(db),
