@@ -1,18 +1,23 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t retigon-node .
-# One image serves CPU and CUDA: torch's wheel brings the CUDA libraries, and `--gpus all` the driver.
-FROM python:3.11-slim-bookworm
+# For a GPU, add --build-arg EXTRAS=[cuda] and run with --gpus all.
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
+FROM ${BASE}
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends \
-        libpangoft2-1.0-0 libharfbuzz-subset0 fontconfig fonts-noto-core fonts-noto-cjk \
+        libpangoft2-1.0-0 libharfbuzz-subset0 fontconfig fonts-noto-core fonts-noto-cjk tzdata \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --no-create-home retigon \
+    && useradd --uid 10001 --no-create-home --home-dir /var/lib/retigon retigon \
     && install -d -o retigon -m 700 /var/lib/retigon /var/cache/retigon
 
-RUN --mount=target=/source pip install --no-cache-dir /source
+ARG EXTRAS=
+RUN --mount=type=bind,target=/source \
+    python3 -m venv /opt/retigon && /opt/retigon/bin/pip install --no-cache-dir "/source${EXTRAS}"
 
 USER 10001
-ENV RETIGON_DATA_DIR=/var/lib/retigon XDG_CACHE_HOME=/var/cache/retigon NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Set TZ too, such as Europe/Lisbon: reports and pages show local time, and a container's own zone is UTC.
+ENV PATH=/opt/retigon/bin:/usr/local/bin:/usr/bin:/bin RETIGON_DATA_DIR=/var/lib/retigon \
+    XDG_CACHE_HOME=/var/cache/retigon NVIDIA_DRIVER_CAPABILITIES=compute,utility
 VOLUME /var/lib/retigon
 EXPOSE 11112 8080
 ENTRYPOINT ["retigon"]

@@ -15,6 +15,7 @@ services:
     environment:
       RETIGON_DATABASE_URL: postgresql://retigon@database/retigon
       PGPASSWORD: ${DATABASE_PASSWORD:?set DATABASE_PASSWORD}
+      TZ: ${TZ:?set TZ to the clinic's time zone, such as Europe/Lisbon}
       RETIGON_LISTENER__HOST: 0.0.0.0
       RETIGON_WEB: '{"host": "0.0.0.0", "tls": {"certificate": "/tls/web.pem", "key": "/tls/web.key"}}'
       RETIGON_SENDERS: '[{"ae_title": "PACS", "host": "orthanc"}, {"ae_title": "*", "host": "${CAMERAS:?set CAMERAS to an address or a CIDR range}"}]'

@@ -18,6 +18,7 @@ spec:
         - name: node
           image: retigon-node
           env:
+            - { name: TZ, value: Etc/UTC }  # The clinic's zone, such as Europe/Lisbon.
             - { name: RETIGON_CONFIG, value: /etc/retigon/retigon.toml }
             - { name: RETIGON_DATABASE_URL, valueFrom: { secretKeyRef: { name: retigon-database, key: url } } }
           securityContext:

@@ -1,5 +1,5 @@
 # The supervisor restarts a worker that dies or hangs, so these need no probe.
-# Without a GPU, remove the nvidia.com/gpu limit.
+# A GPU needs the image built with EXTRAS=[cuda]. Without one, remove the nvidia.com/gpu limit.
 apiVersion: apps/v1
 kind: Deployment
 metadata: { name: retigon-workers }
@@ -14,5 +14,4 @@ spec:
       containers:
         - name: node
           args: [serve, --role=worker]
-          env: [{ name: RETIGON_MODEL__WORKERS, value: "2" }]
           resources: { requests: { cpu: "4", memory: 4Gi }, limits: { memory: 8Gi, nvidia.com/gpu: 1 } }
