@@ -260,6 +260,18 @@ def test_a_visit_is_withdrawn_whole_with_a_rejection_note(with_pdf, pacs):
     assert (said(pacs), summary(pacs)) == (["no_glaucoma"] * 3, "Routine recall")
 
 
+def test_a_later_summary_stops_showing_a_visit_that_was_withdrawn(with_pdf, pacs):
+    def later_summary():
+        with_pdf.settle()
+        [page] = [one for one in standing(pacs.objects("DOC")) if one.StudyInstanceUID == "1.2.3"]
+        return page.EncapsulatedDocument.decode()
+
+    with_pdf.work(photograph(StudyDate="20260101", **POSITIVE), photograph(**VISIT))
+    assert "Previous visit" in later_summary()
+    corrections.withdraw(with_pdf.acting(), Target(case_id=1), "")
+    assert "Previous visit" not in later_summary()
+
+
 def test_undoing_a_visits_withdrawal_leaves_an_earlier_one_alone(node):
     node.work(photograph(**VISIT), photograph(**VISIT))
     corrections.withdraw(node.acting(), Target(case_id=1), "")

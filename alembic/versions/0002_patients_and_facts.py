@@ -256,7 +256,12 @@ def outbox() -> None:
         *(sa.Column(name, sa.JSON()) for name in ("envelope", "replaces")),
         sa.Column("basis", sa.Text()),
     )
-    add("objects", required("series", sa.Text(), ""), sa.Column("identity_id", Key))
+    add(
+        "objects",
+        required("series", sa.Text(), ""),
+        sa.Column("identity_id", Key),
+        sa.Column("recalls", sa.JSON()),
+    )
     run(
         """UPDATE deliveries SET may_be_there = TRUE WHERE delivered_at IS NOT NULL
         OR (attempts > 0 AND coalesce(error, '') NOT LIKE 'out of resources%' AND state <> 'failed')

@@ -6,7 +6,7 @@ while its basis does, so planning again after the plan has been carried out find
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from retigon_node.chart.formats import FORMATS, Format, Scope
@@ -31,6 +31,8 @@ class Sent:
     case_id: int | None
     basis: str
     replaces: frozenset[int]
+    recalls: tuple[int, ...]
+    """The cases of an earlier visit that it shows for comparison."""
     series: str
     identity_id: int | None
     is_there: bool
@@ -153,7 +155,10 @@ def _patient_charts(standing: Standing, sent: Sequence[Sent]) -> Iterator[_Subje
 
 
 class _Destination:
-    def __init__(self, name: str, wanted: Collection[Kind] | None, sent: list[Sent], plan: Plan) -> None:
+    def __init__(
+        self, name: str, wanted: Collection[Kind] | None, sent: list[Sent], disowned: Set[int], plan: Plan
+    ) -> None:
+        self.disowned = disowned
         self.name, self.wanted, self.sent, self.plan = name, wanted, sent, plan
         self.replaced = {
             i for one in sent if one.is_there and one.kind is not Kind.REJECTION for i in one.replaces
@@ -167,11 +172,9 @@ class _Destination:
         return next((kind for kind in format.kinds if kind in (self.wanted or ())), None)
 
     def _serves(self, one: Sent, basis: str | None, standing: frozenset[int]) -> bool:
-        if (
-            one.basis != basis
-            or not (one.is_there or one.is_pending)
-            or one.object_id in self.may_be_replaced
-        ):
+        if one.basis != basis or not self.disowned.isdisjoint(one.recalls):
+            return False
+        if not (one.is_there or one.is_pending) or one.object_id in self.may_be_replaced:
             return False
         others = standing - {one.object_id}
         # Until it has left, it can still be made to name only what the destination may have.
@@ -221,14 +224,19 @@ class _Destination:
             named |= rejected
 
 
-def plan(standing: Standing, sent: Sequence[Sent], routes: Mapping[str, Collection[Kind]]) -> Plan:
+def plan(
+    standing: Standing, sent: Sequence[Sent], routes: Mapping[str, Collection[Kind]], disowned: Set[int]
+) -> Plan:
     """`sent` is oldest first, and covers the visit and its relatives.
 
-    `routes` has what each destination wants.
+    `routes` has what each destination wants. `disowned` are the recalled cases that have since
+    left this patient's chart.
     """
     result = Plan()
     for name in dict.fromkeys([*routes, *(one.destination for one in sent)]):
-        to = _Destination(name, routes.get(name), [one for one in sent if one.destination == name], result)
+        to = _Destination(
+            name, routes.get(name), [one for one in sent if one.destination == name], disowned, result
+        )
         for format in FORMATS:
             of_format = to.of_format(format)
             if not of_format and set(format.kinds).isdisjoint(routes.get(name, ())):

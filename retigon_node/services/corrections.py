@@ -8,7 +8,7 @@ from retigon_node.errors import NotFoundError, RefusedError
 from retigon_node.records import Decision
 from retigon_node.services.acting import Acting, changeable, free_text
 from retigon_node.services.reconcile import changed
-from retigon_node.store import facts, history, outbox, queue, results, visits
+from retigon_node.store import facts, history, outbox, patients, queue, results, visits
 from retigon_node.store.database import Db
 
 WHOLE_VISIT = "visit"
@@ -98,7 +98,8 @@ def withdraw(acting: Acting, target: Target, reason: str, *, dry_run: bool = Fal
         history.audit(
             db, acting.actor, "withdrawn", "with its visit" if whole else "", covered or [chosen[0].case.id]
         )
-        changed(db, acting.settings, [standing.visit.id], acting.actor)
+        recalling = outbox.recalling(db, patients.visits_of(db, standing.visit.patient), covered)
+        changed(db, acting.settings, [standing.visit.id, *recalling], acting.actor)
         return _corrected(db, standing, photographs)
 
 

@@ -36,7 +36,9 @@ def planned(db: Db, settings: Settings, standing: Standing) -> Plan:
         one for one in visit.relatives if one.identity != identity or one.header.sop_instance_uid in uids
     )
     sent = outbox.sent(db, {visit.id, *(case.visit_id for case in sharing)})
-    return plan(standing, sent, {to.name: to.kinds for to in settings.destinations})
+    recalled = facts.cases_by_id(db, [case_id for one in sent for case_id in one.recalls])
+    disowned = {case.id for case in recalled if case.withdrawal or case.patient not in (visit.patient, 0)}
+    return plan(standing, sent, {to.name: to.kinds for to in settings.destinations}, disowned)
 
 
 def _update_lists(db: Db, settings: Settings, visit_id: int, actor: str) -> tuple[Standing, bool]:

@@ -22,7 +22,7 @@ _NEW_DELIVERY = (
 _SENT = (
     select(
         *deliveries.c["id", "object_id", "destination", "state", "may_be_there"],
-        *objects.c["kind", "visit_id", "case_id", "basis", "replaces", "series", "identity_id"],
+        *objects.c["kind", "visit_id", "case_id", "basis", "replaces", "series", "identity_id", "recalls"],
     )
     .join_from(objects, deliveries)
     .where(objects.c.visit_id.in_(bindparam("visits", expanding=True)), objects.c.uid != "")
@@ -38,6 +38,8 @@ class Made:
     envelope: Mapping[str, str]
     """Whatever else its transport needs to know."""
     file: Stored
+    recalls: Sequence[int] = ()
+    """The cases of an earlier visit that it shows for comparison."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +67,13 @@ def _add(db: Connection, made: Made, to: Collection[str], row: dict[str, object]
 
 def add(db: Connection, visit_id: int, missing: Missing, made: Made, to: Collection[str]) -> None:
     row = {name: getattr(missing, name) for name in ("case_id", "kind", "basis", "series", "identity_id")}
-    _add(db, made, to, row | {"visit_id": visit_id, "replaces": sorted(missing.replaces)})
+    _add(
+        db,
+        made,
+        to,
+        row
+        | {"visit_id": visit_id, "replaces": sorted(missing.replaces), "recalls": list(made.recalls) or None},
+    )
 
 
 def pass_on(db: Connection, visit_id: int, case_id: int, original: Made, to: Collection[str]) -> None:
@@ -90,6 +98,7 @@ def sent(db: Connection, visit_ids: Collection[int]) -> list[Sent]:
             case_id=row.case_id,
             basis=row.basis,
             replaces=frozenset(row.replaces),
+            recalls=tuple(row.recalls or ()),
             series=row.series,
             identity_id=row.identity_id,
             is_there=row.state in THERE,
@@ -98,6 +107,13 @@ def sent(db: Connection, visit_ids: Collection[int]) -> list[Sent]:
         )
         for row in rows
     ]
+
+
+def recalling(db: Connection, visit_ids: Collection[int], case_ids: Collection[int]) -> set[int]:
+    """Those of these visits whose summary shows one of these cases for comparison."""
+    theirs = objects.c.visit_id.in_(visit_ids) & objects.c.recalls.is_not(None)
+    rows = db.execute(select(objects.c.visit_id, objects.c.recalls).where(theirs))
+    return {row.visit_id for row in rows if not set(case_ids).isdisjoint(row.recalls)}
 
 
 def addresses(db: Connection, object_ids: Collection[int]) -> list[tuple[str, dict[str, str]]]:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from retigon_node.chart.contents import PhotographContent, VisitContent
 from retigon_node.records import envelope_of
@@ -20,6 +20,8 @@ class Built:
     envelope: Mapping[str, str]
     data: bytes
     suffix: str
+    shows_previous: bool = False
+    """Whether it shows `VisitContent.previous`."""
 
 
 def _dicom(document: Document) -> Built:
@@ -44,7 +46,7 @@ def rejection(content: PhotographContent, site: Site, _: Settings) -> Built:
 def summary(content: VisitContent, site: Site, settings: Settings) -> Built:
     from retigon_node.reports.summary import visit_summary
 
-    return _dicom(visit_summary(content, site, settings.advice))
+    return replace(_dicom(visit_summary(content, site, settings.advice)), shows_previous=True)
 
 
 def _addressed(content: VisitContent, settings: Settings) -> tuple[Record, bytes | None]:
@@ -63,7 +65,9 @@ def hl7(content: VisitContent, _: Site, settings: Settings) -> Built:
 
     (destination, pdf), control_id = _addressed(content, settings), secrets.token_hex(10)
     assert isinstance(destination, Hl7Destination)
-    return Built(control_id, {}, oru(content, settings.advice, destination, control_id, pdf), "hl7")
+    return Built(
+        control_id, {}, oru(content, settings.advice, destination, control_id, pdf), "hl7", bool(pdf)
+    )
 
 
 def fhir(content: VisitContent, _: Site, settings: Settings) -> Built:
@@ -71,4 +75,6 @@ def fhir(content: VisitContent, _: Site, settings: Settings) -> Built:
 
     destination, pdf = _addressed(content, settings)
     assert isinstance(destination, FhirDestination)
-    return Built(secrets.token_hex(10), {}, transaction(content, settings.advice, destination, pdf), "json")
+    return Built(
+        secrets.token_hex(10), {}, transaction(content, settings.advice, destination, pdf), "json", bool(pdf)
+    )

@@ -68,7 +68,9 @@ class Workshop:
     def build(self, stock: Stock, format: Format, content: Content) -> Made:
         built: builders.Built = getattr(builders, format.builder)(content, self.site, self.settings)
         file = self.store.files.put("results", built.data, built.suffix)
-        stock.made.append(made := Made(uid=built.uid, envelope=built.envelope, file=file))
+        previous = content.previous if isinstance(content, VisitContent) and built.shows_previous else None
+        recalls = [eye.lead.case.id for eye in previous.eyes if eye.lead] if previous else []
+        stock.made.append(made := Made(uid=built.uid, envelope=built.envelope, file=file, recalls=recalls))
         return made
 
     def _photo(self, case: Case) -> Photo | None:

@@ -170,6 +170,7 @@ objects = table(
     required("envelope", JSON),  # What its transport needs to know of it.
     required("basis", Text),
     required("replaces", JSON),
+    Column("recalls", JSON(none_as_null=True)),
     required("series", Text, default=""),
     Column("identity_id", Key),
     Column("path", Text),
