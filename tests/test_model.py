@@ -1,25 +1,30 @@
 import io
 import shutil
 import sys
+from bisect import bisect
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from skimage import data
 
 from retigon_node.errors import BundleError
-from retigon_node.findings import Outcome
+from retigon_node.findings import OperatingPoint, Outcome
 from retigon_node.images import decode
 from retigon_node.model import bundle
-from retigon_node.model.decision import UNFAMILIAR, centred_entropy, decide
+from retigon_node.model.decision import DOUBTS, UNFAMILIAR, centred_entropy, decide, doubt_about, review_band
 from retigon_node.model.gate import Fault
 from retigon_node.model.networks import load_network
-from retigon_node.model.pipeline import Model
+from retigon_node.model.outputs import Sign
+from retigon_node.model.pipeline import Model, Reading, Score
 from retigon_node.model.runtime import Runtime
 from retigon_node.model.views import classifier_input, cut
+from tests.rig import changes
 from tests.rig.basics import run
 from tests.rig.eager import Eager
 from tests.rig.photographs import jpeg, retina
@@ -29,6 +34,11 @@ EYE = retina()
 
 def examine(model, image):
     return model.examine([decode(image)])[0]
+
+
+def behind_a_cataract(image, left):
+    veil = ImageOps.colorize(changes.lit(image), "black", (190, 150, 100))
+    return Image.blend(veil, image, left)
 
 
 def test_the_healthy_eye_is_healthy_and_its_disc_is_where_it_is_seen(model):
@@ -65,13 +75,26 @@ def test_what_is_not_the_eye_hardly_moves_the_probability(model, change):
         (lambda image: image.crop((235, 100, 1411, 1300)), {Fault.CUT_OFF, Fault.NO_DISC}),
         (lambda image: image.crop((450, 250, 1300, 1100)), {Fault.NO_DISC}),
         (lambda image: image.convert("L"), {Fault.WRONG_COLOURS}),
+        (changes.without_blue, {Fault.WRONG_COLOURS}),
+        (lambda image: Image.open(io.BytesIO(jpeg(changes.without_blue(image)))), {Fault.WRONG_COLOURS}),
+        (changes.amber, {Fault.WRONG_COLOURS}),
+        (lambda image: ImageEnhance.Brightness(image).enhance(0.02), {Fault.DARK}),
+        (lambda image: behind_a_cataract(image, 0.04), {Fault.HAZY}),
+        (changes.wide_field, {Fault.TOO_WIDE}),
     ],
-    ids=["blurred", "dark", "overexposed", "small", "cut off", "no disc", "grey"],
+    ids=[
+        *("blurred", "dark", "overexposed", "small", "cut off", "no disc", "grey", "no blue"),
+        *("no blue, compressed", "amber", "nearly black", "cataract", "wide field"),
+    ],
 )
 def test_the_gate_says_what_the_photographer_should_do(model, spoil, faults):
     finding = examine(model, spoil(EYE))
     assert (finding.outcome, finding.probability) == (Outcome.UNGRADABLE, None)
     assert finding.reason in faults
+
+
+def test_an_eye_with_rings_drawn_in_gets_no_verdict(model):
+    assert examine(model, changes.with_rings(EYE, examine(model, EYE).disc)).reason == Fault.DRAWN_ON
 
 
 @pytest.mark.parametrize("name", ["coffee", "chelsea", "logo", "text"])
@@ -142,7 +165,84 @@ def test_doubt_is_never_a_verdict(model):
     assert decide(0.0001, thresholds.unfamiliarity * 1.01, thresholds) == (Outcome.UNCERTAIN, UNFAMILIAR)
 
 
-@pytest.mark.parametrize("name", [bundle.MANIFEST, *bundle.FILES])
+@given(st.floats(0, 1), st.floats(0.05, 0.95), st.floats(0.5, 0.99), st.sampled_from([None, *DOUBTS]))
+def test_the_outcome_follows_from_the_band(model, probability, decision, entropy, doubt):
+    thresholds = model.thresholds.model_copy(update={"decision": decision, "entropy": entropy})
+    review_from, refer_from = review_band(thresholds, doubt)
+    assume(min(abs(probability - review_from), abs(probability - refer_from)) > 1e-6)
+    expected = (Outcome.NO_GLAUCOMA, Outcome.UNCERTAIN, Outcome.GLAUCOMA_SUSPECTED)
+    assert (
+        decide(probability, 1, thresholds, doubt)[0]
+        is expected[bisect((review_from, refer_from), probability)]
+    )
+    assert review_from == review_band(thresholds)[0]
+
+
+@pytest.mark.parametrize(("sign", "word"), [(Sign.HAZY, "hazy"), (Sign.MYOPIC, "myopic")])
+def test_an_eye_that_mimics_glaucoma_is_reviewed_at_a_score_that_refers_another(model, sign, word):
+    [reading] = model.networks.read([decode(EYE)])
+    plain, evidence = reading.located, np.full_like(reading.result.evidence, 0.5)
+
+    def judged(located):
+        return model.judge(
+            Reading(located, Score(evidence, reading.result.features, doubt_about(located))), 1
+        )
+
+    clear = judged(plain)
+    doubted = judged(replace(plain, whole=plain.whole | {sign: 2}, close=plain.close | {sign: 2}))
+    assert (clear.outcome, doubted.outcome) == (Outcome.GLAUCOMA_SUSPECTED, Outcome.UNCERTAIN)
+    assert word in doubted.reason
+    assert clear.band[1] < doubted.probability < doubted.band[1]
+
+
+def test_an_operating_point_moves_the_band_and_not_the_score():
+    runtime = Runtime(device="cpu", threads=1)
+    found = [examine(Model(bundle.load_bundle(), runtime, point), EYE) for point in OperatingPoint]
+    sensitive, balanced, specific = (
+        [finding.band[0], finding.threshold, finding.band[1]] for finding in found
+    )
+    assert np.less(sensitive, balanced).all()
+    assert np.less(balanced, specific).all()
+    assert len({(finding.probability, finding.saliency) for finding in found}) == 1
+
+
+def test_saliency_has_one_scale_and_a_sign(model):
+    [reading] = model.networks.read([decode(EYE)])
+
+    def shown(level, peak):
+        evidence = np.full_like(reading.result.evidence, level)
+        evidence[7] += peak
+        return model.judge(
+            replace(reading, result=replace(reading.result, evidence=evidence)), 1
+        ).saliency.evidence
+
+    assert shown(2, 0.4)[7] == pytest.approx(2 * shown(1.5, 0.2)[7], abs=1)
+    assert shown(-2, -0.4)[7] == -shown(2, 0.4)[7] < 0
+    assert not any(shown(-2, 0.4))  # Less reassuring than the rest is not suspicious.
+
+
+def test_a_bundle_of_format_1_gives_its_results(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "formats/bundle-1", tmp_path / "bundle")
+    for name in (bundle.CLASSIFIER, bundle.FAMILIARITY):
+        (folder / name).symlink_to(bundle.DEFAULT_BUNDLE / name)
+    model = Model(bundle.load_bundle(folder), Runtime(device="cpu", threads=1, float32=True))
+    said = examine(model, EYE).summary()
+    assert said.pop("probability") == pytest.approx(0.1388, abs=0.005)  # As release 0.1.0 gave them.
+    assert said.pop("uncertainty") == pytest.approx(0.6166, abs=0.02)
+    disc = {"x": 216, "y": 647, "diameter": 205}
+    assert said == {
+        "outcome": "no_glaucoma",
+        "vcdr": 0.45,
+        "disc": disc,
+        "eye_seen": None,
+        "reason": None,
+        "model": "2027.1",
+    }
+    assert examine(model, EYE.filter(ImageFilter.GaussianBlur(10))).reason == Fault.BLURRED
+    assert examine(model, EYE.rotate(90)).eye_seen is None
+
+
+@pytest.mark.parametrize("name", [bundle.MANIFEST, *bundle.FILES, *bundle.GRAPHS])
 @pytest.mark.parametrize("damage", ["missing", "changed"])
 def test_a_damaged_bundle_is_refused_by_name(tmp_path, name, damage):
     file = shutil.copytree(bundle.DEFAULT_BUNDLE, tmp_path / "bundle") / name

@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,24 +9,34 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
+from rich.progress import Progress
 
+from retigon_node.errors import ConfigError, TableError
 from retigon_node.evaluation.photos import read_photos
 from retigon_node.evaluation.thresholds import Aim, operating_point
+from retigon_node.findings import Eye
 from retigon_node.model.bundle import load_bundle
+from retigon_node.model.outputs import DISC
+from retigon_node.model.runtime import Runtime
+from retigon_node.model.views import Square, cut
 from retigon_node.shipped import shipped
 from retigon_node.training.balance import chances_and_costs, group_by_source
+from retigon_node.training.example import example_of
+from retigon_node.training.lessons import prepare_lessons
 from retigon_node.training.loop import optimise
 from retigon_node.training.recipe import load_recipe
 from retigon_node.training.swad import find_valley
+from retigon_node.training.train import train
 from tests.rig.basics import run
 from tests.rig.node import RETIGON
 from tests.rig.photographs import retina
 
+CPU, QUIET = Runtime(device="cpu", threads=1), Progress(disable=True)
 TINY = """
 version = "tiny"
 seed = 1
 [segmenter]
-network = { generation = 2, encoder = "mobilenetv2_035", decoder_channels = [8, 8, 8, 8], size = 64, span = 2.0 }
+network = { generation = 2, encoder = "mobilenetv2_035", decoder_channels = [8,8,8,8], size = 64, span = 2 }
 steps = 4
 batch = 8
 learning_rate = 1e-3
@@ -103,7 +115,7 @@ def test_the_operating_point_meets_its_aim():
 def test_a_resumed_run_ends_like_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.setattr("retigon_node.training.loop.CHECKPOINT_SECONDS", -1)
 
-    def train(name, break_at=None):
+    def weights_after(name, break_at=None):
         torch.manual_seed(0)
         network = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(4, 1))
         optimise(
@@ -120,9 +132,9 @@ def test_a_resumed_run_ends_like_an_unbroken_one(tmp_path, monkeypatch):
         return network[1].weight.tolist()
 
     with pytest.raises(ZeroDivisionError):
-        train("broken", break_at=5)
+        weights_after("broken", break_at=5)
     assert (tmp_path / "broken").exists()
-    assert train("broken") == train("whole")
+    assert weights_after("broken") == weights_after("whole")
 
 
 def test_the_shipped_bundle_is_the_small_recipes():
@@ -150,15 +162,37 @@ def test_a_site_trains_its_own_classifier_without_opening_its_test_rows(site, tm
 
 
 def test_a_stage_1_that_has_learnt_nothing_makes_no_bundle(site, tmp_path):
-    done = run(
-        RETIGON,
-        "train",
-        site / "photos.csv",
-        "--recipe",
-        site / "tiny.toml",
-        "--out",
-        tmp_path / "b",
-        check=False,
+    rows, out = read_photos(site / "photos.csv")[:30], tmp_path / "b"
+    unmasked = [replace(row, mask=None) for row in rows]
+    recipe, shipped_bundle = (
+        load_recipe(str(site / "tiny.toml")).model_copy(update={"seed": 2027}),
+        load_bundle(),
     )
-    assert "No source has gradable photographs" in done.stderr
-    assert [file.name for file in (tmp_path / "b").iterdir()] == ["segmenter.safetensors"]
+    with pytest.raises(TableError, match="no gradable photographs"):
+        train(recipe, unmasked, out, CPU, QUIET, stage_2=shipped_bundle, teacher=shipped_bundle)
+    assert (out / "segmenter.safetensors").exists()
+    assert not (out / "manifest.json").exists()
+    taught = json.loads((tmp_path / "b.work/outlines.json").read_text())
+    assert set(taught) == {row.path.name for row in rows if row.split(2027) == "train"}
+
+
+def test_a_stage_2_is_kept_only_with_its_own_split(site, tmp_path):
+    with pytest.raises(ConfigError, match="seed must be 2027"):
+        train(load_recipe(str(site / "tiny.toml")), [], tmp_path / "b", CPU, QUIET, stage_2=load_bundle())
+
+
+def test_an_example_keeps_its_answers_true_when_turned_and_mirrored(site, tmp_path):
+    [lesson] = prepare_lessons(read_photos(site / "photos.csv")[:1], {}, {}, tmp_path, QUIET)
+    assert lesson.eye is Eye.LEFT  # From where its disc lies.
+    field = lesson.whole.square
+    for angle, mirrored in product((0, 1, 2.5, 4), (False, True)):
+        example = example_of(lesson, lesson.whole, replace(field, angle=angle), 160)
+        if mirrored:
+            example.mirror()
+        rows, columns = np.nonzero(example.masks[..., DISC] > 127)
+        assert (columns.mean() + 0.5, rows.mean() + 0.5) == pytest.approx(
+            (example.disc.x, example.disc.y), abs=0.5
+        )
+        upright = cut(example.view, Square(80, 80, 160, example.up), 160)
+        as_left_eye = upright[:, ::-1] if example.eye is Eye.RIGHT else upright
+        assert np.abs(as_left_eye.astype(int) - lesson.whole.cut(field, 160)).mean() < 2

@@ -28,14 +28,9 @@ class Doubt:
 
 
 DOUBTS = (
-    Doubt(
-        Sign.HAZY, 0, 3, "the score is raised, but the view is hazy, which can make a healthy disc look pale"
-    ),
+    Doubt(Sign.HAZY, -2.5, 3, "the score is raised, but the view is hazy, which can mimic glaucoma"),
     Doubt(
         Sign.MYOPIC, 0, 1.5, "the score is raised, but the eye looks highly myopic, which can mimic glaucoma"
-    ),
-    Doubt(
-        Sign.AGED, 0, 1.5, "the score is raised, but the disc shows changes of age, which can mimic glaucoma"
     ),
 )
 """The most cautious first."""

@@ -5,7 +5,7 @@ It reads stage 1's signs, which are logits, and its own gauges.
 
 from enum import StrEnum
 
-from retigon_node.model.gauges import DiscGauges, Light, measure_disc, measure_light
+from retigon_node.model.gauges import DiscGauges, Light, measure_disc, measure_ink, measure_light
 from retigon_node.model.locate import Located
 from retigon_node.model.outputs import Sign
 from retigon_node.model.regions import Region
@@ -45,21 +45,24 @@ def _is_reddish(light: Light) -> bool:
 
 
 def _light_checks(light: Light) -> Checks:
-    """A fundus is reddish, and its hue varies; grey, tinted and mis-decoded pictures are not both."""
+    """A fundus is reddish; grey and mis-decoded pictures are not."""
     return {
         Fault.DARK: light.brightest < MIN_BRIGHTNESS,
         Fault.OVEREXPOSED: min(light.red, light.green) > 240,
-        Fault.WRONG_COLOURS: not _is_reddish(light) or light.off_axis < 1,
+        Fault.WRONG_COLOURS: not _is_reddish(light),
     }
 
 
 def _has_lost_a_colour(light: Light, gauges: DiscGauges) -> bool:
     """One channel under a colour map, or blue set to zero. Checked last: dense haze looks much the same."""
-    return light.off_curve < 5 or gauges.blue < 2.3
+    least = min(5, max(1.5, 5 * (light.red / 110) ** 2))  # A dark photograph varies less.
+    return light.off_curve < least or gauges.blue < 2.3
 
 
 def _gauged_checks(located: Located, light: Light, disc: Region | None) -> Checks:
     """For the first generation of stage 1."""
+    if light.off_axis < 1:
+        return {Fault.WRONG_COLOURS: True}
     if located.whole[Sign.FUNDUS] < 0:
         return {Fault.NOT_FUNDUS: True}
     if not disc:
@@ -82,8 +85,8 @@ def _why_no_disc(located: Located, light: Light) -> Checks:
     return {
         Fault.DARK: light.brightest < DIM,
         Fault.OVEREXPOSED: light.saturated > 0.5 and light.green > 180,
-        Fault.HAZY: whole[Sign.ILLEGIBLE] > 0 and whole[Sign.HAZY] > 0,
-        Fault.BLURRED: whole[Sign.ILLEGIBLE] > 0,
+        Fault.HAZY: whole[Sign.ILLEGIBLE] > 0.5 and whole[Sign.HAZY] > 0,
+        Fault.BLURRED: whole[Sign.ILLEGIBLE] > 0.5,
         Fault.ATROPHY: whole[Sign.MYOPIC] > 0 and located.close.get(Sign.MYOPIC, 0) > 0,
         Fault.NO_DISC: True,
     }
@@ -91,21 +94,25 @@ def _why_no_disc(located: Located, light: Light) -> Checks:
 
 def _learnt_checks(located: Located, light: Light, disc: Region | None) -> Checks:
     if located.whole[Sign.FUNDUS] < 0:
-        return {Fault.NOT_FUNDUS: True}
+        seen_close = located.close.get(Sign.FUNDUS, 0) > 0
+        tiny = bool(seen_close and disc and disc.diameter < MIN_DISC_SHARE * located.field.square.side)
+        return {Fault.TOO_WIDE: tiny, Fault.NOT_FUNDUS: True}
     if not disc or disc.confidence < 0.85:
         return _why_no_disc(located, light)
     gauges, close = measure_disc(located.pixels, located.field, disc), located.close
-    illegible = close[Sign.ILLEGIBLE] > 0
+    illegible = close[Sign.ILLEGIBLE] > 0 or gauges.contrast < 0.0036 or gauges.focus < 0.26
+    # Blur takes only the fine detail; haze takes the coarse as well.
+    veiled = gauges.contrast < 0.015 * gauges.focus
     return {
         Fault.TOO_WIDE: disc.diameter < MIN_DISC_SHARE * located.field.square.side and not illegible,
         Fault.TOO_SMALL: disc.diameter < MIN_DISC_PIXELS
         and (located.field.square.side < 300 or not illegible),
-        Fault.DRAWN_ON: close[Sign.DRAWN_ON] > 0,
+        Fault.DRAWN_ON: close[Sign.DRAWN_ON] > 0 or measure_ink(located.pixels, disc) > 0.002,
         Fault.DARK: gauges.brightness < (DIM if illegible else MIN_BRIGHTNESS),
         Fault.OVEREXPOSED: gauges.washed_out > 0.55,
-        Fault.HAZY: illegible and close[Sign.HAZY] > 0,
+        Fault.CUT_OFF: close[Sign.CUT_OFF] > 0.5 or gauges.outside > 0.26,
+        Fault.HAZY: illegible and veiled,
         Fault.BLURRED: illegible,
-        Fault.CUT_OFF: close[Sign.CUT_OFF] > 0,
         Fault.WRONG_COLOURS: _has_lost_a_colour(light, gauges),
     }
 
@@ -118,7 +125,7 @@ def inspect(located: Located) -> Fault | None:
     """The first fault found, or None for a gradable photograph."""
     if not located.whole:
         return Fault.STRIP
-    if located.whole.get(Sign.SEVERAL, -1) > 0 and located.whole[Sign.FUNDUS] > 0:
+    if located.several and located.whole[Sign.FUNDUS] > 0:
         return Fault.SEVERAL
     light, checks = measure_light(located.field), _learnt_checks if located.sees_the_eye else _gauged_checks
     return _first(_light_checks(light)) or _first(checks(located, light, located.disc))

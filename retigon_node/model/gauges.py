@@ -9,6 +9,7 @@ from retigon_node.images import Pixels
 from retigon_node.model.regions import Region
 from retigon_node.model.views import Field, circle, cut
 
+INK_SIZE = 128
 GAUGE_SIZE = 96
 """The disc is measured at 48 pixels across, whatever the camera."""
 
@@ -90,3 +91,15 @@ def measure_disc(pixels: Pixels, field: Field, disc: Region) -> DiscGauges:
         focus=fine / max(coarse, 1e-3),
         outside=float(np.mean(outside)),
     )
+
+
+def measure_ink(pixels: Pixels, disc: Region) -> float:
+    """The share of the disc and its margin that is covered by thin strokes unlike any vessel.
+
+    Vessels absorb green and leave red nearly alone; a pen changes red too, or is far paler than its ground.
+    """
+    view = cut(pixels, disc.around(1.4), INK_SIZE)
+    ground = cv2.medianBlur(view, 5).astype(np.int16)
+    red, green, blue = (view - ground).transpose(2, 0, 1)
+    dark = (-red > 8 + 0.15 * ground[..., 0]) & (green > 0.9 * red)
+    return float(np.mean(dark | (np.maximum(green, blue) > 45) | ((red > 15) & (green < -15))))

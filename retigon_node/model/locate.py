@@ -1,6 +1,6 @@
 """Stage 1: a look at the whole field to find the disc, then a close look to outline disc and cup.
 
-An unusual photograph gets more looks: one on a lit surround, or one whose disc the first look misjudged.
+An unusual photograph gets more looks: one on a lit surround or askew, or whose disc the first misjudged.
 """
 
 import math
@@ -14,8 +14,8 @@ import numpy as np
 from retigon_node.images import Floats, Photo, Pixels
 from retigon_node.model.bundle import SegmenterSpec
 from retigon_node.model.forward import Forward, Outputs
-from retigon_node.model.outputs import CUP, DISC, RETINA, Sign
-from retigon_node.model.pose import Pose, pose_of
+from retigon_node.model.outputs import CUP, DISC, RETINA, TURNS, Sign
+from retigon_node.model.pose import Pose, lies_square, pose_of
 from retigon_node.model.regions import Region, find_regions
 from retigon_node.model.views import Field, Square, cut, find_field, standardise
 
@@ -26,6 +26,10 @@ MAX_ASPECT = 8
 """A longer strip is not looked at."""
 LIT_SURROUND = 0.03
 """A surround is blackened when it is more than this share of what is lit."""
+CLOSE_POSE = 0.4
+"""The close look's weight in the pose. The disc alone shows its axis, but hardly which end is up."""
+SEVERAL_FROM = -1.5
+"""Under even odds: to clear a frame with two eyes is worse than to refuse one."""
 USUAL_DISC = 0.14
 """Of the field's width."""
 FAINTEST_DISC = -4
@@ -61,6 +65,20 @@ class Look:
     def retina(self) -> Region | None:
         return next(iter(self._regions(self.outputs["masks"][RETINA], 0.08)), None)
 
+    def shows_several(self) -> bool:
+        """By the sign; or by two fields apart; or by a long field with two discs, or a hint of the sign."""
+        sign, masks, size = float(self.outputs[Sign.SEVERAL]), self.outputs["masks"], self.spec.size
+        fields = find_regions(masks[RETINA], self.square, size=size, smallest=0.12)
+        if sign > SEVERAL_FROM or (len(fields) > 1 and fields[1].diameter > 0.4 * fields[0].diameter):
+            return True
+        sides = cv2.minAreaRect(fields[0].outline)[1] if fields else (1, 1)
+        if max(sides) < 1.6 * min(sides):
+            return False
+        return (
+            sign > 3 * SEVERAL_FROM
+            or len(find_regions(masks[DISC], self.square, size=size, smallest=0.03)) > 1
+        )
+
     def likeliest_disc(self) -> Square | None:
         logits = self.outputs["masks"][DISC]
         _, peak, _, place = cv2.minMaxLoc(logits)
@@ -82,6 +100,7 @@ class Located:
     disc: Region | None = None
     cup: Region | None = None
     pose: Pose = UPRIGHT
+    several: bool = False
 
     @property
     def sees_the_eye(self) -> bool:
@@ -132,12 +151,16 @@ def _search_eye(photo: Photo, lit: Field, spec: SegmenterSpec) -> Search:
         return Look(square, (yield cut(pixels, square, spec.size)), spec)
 
     whole = Look(lit.square, (yield lit.view(pixels, spec.size)), spec)
-    if whole.outputs[Sign.SEVERAL] < 0 and _has_lit_surround(whole, lit) and (retina := whole.retina()):
+    several = whole.shows_several()
+    if not several and _has_lit_surround(whole, lit) and (retina := whole.retina()):
         if retina.diameter < 0.65 * whole.square.side:
             retina = (yield from look_at(retina.around(1.35))).retina() or retina
         pixels = _only(pixels, retina)
         lit = find_field(pixels)
         whole = Look(lit.square, (yield lit.view(pixels, spec.size)), spec)
+        several = whole.shows_several()
+    if several:
+        return Located(pixels, lit, whole.logits(), {}, several=True)
 
     glimpse = whole.disc()
     located = Located(pixels, lit, whole.logits(), {}, glimpse=glimpse)
@@ -149,7 +172,12 @@ def _search_eye(photo: Photo, lit: Field, spec: SegmenterSpec) -> Search:
     if disc and not (glimpse and disc.agrees_with(glimpse)):
         glimpse, close = disc, (yield from look_at(disc.around(spec.span)))
         disc = close.disc()
-    pose = pose_of((whole.outputs["pose"] + close.outputs["pose"]) / 2, photo.up or 0.0)
+    turns = whole.outputs["pose"]
+    if not lies_square(turns):
+        # Stage 1 rounds toward a level eye. An eighth of a turn on, it errs the other way.
+        askew = yield from look_at(replace(lit.square, angle=math.pi / 4))
+        turns = (turns + np.roll(askew.outputs["pose"], TURNS // 8, axis=1)) / 2
+    pose = pose_of(turns + CLOSE_POSE * close.outputs["pose"], photo.up or 0.0)
     if photo.mirrored and pose.eye:
         pose = replace(pose, eye=pose.eye.opposite)
     return replace(located, close=close.logits(), glimpse=glimpse, disc=disc, cup=close.cup(), pose=pose)

@@ -23,4 +23,4 @@ class Sign(StrEnum):
     HAZY = "hazy"
     MYOPIC = "myopic"
     AGED = "aged"
-    """It looks like the eye of someone over 70."""
+    """It looks like the eye of someone over 70. Nothing acts on this one."""

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from retigon_node.findings import MEASUREMENTS, Disc, Finding, OperatingPoint, Outcome, Outline, Saliency
-from retigon_node.images import Floats, Photo, Pixels
+from retigon_node.images import Floats, Photo
 from retigon_node.model.bundle import FAMILIARITY, Bundle, ClassifierSpec, SegmenterSpec
 from retigon_node.model.decision import (
     Doubt,
@@ -71,8 +71,7 @@ class Networks:
         )
         return [crop, crop[:, ::-1, ::-1]] if pose.may_be_upside_down else [crop]
 
-    def read(self, given: Sequence[Photo | Pixels]) -> list[Reading]:
-        photos = [one if isinstance(one, Photo) else Photo(one) for one in given]
+    def read(self, photos: Sequence[Photo]) -> list[Reading]:
         found = locate(photos, self.segment, self.segmenter)
         faults = list(map(inspect, found))
         crops = [[] if fault else self._crops(located) for located, fault in zip(found, faults, strict=True)]

@@ -10,11 +10,14 @@ from retigon_node.images import Floats
 from retigon_node.model.outputs import LEFT, RIGHT, TURNS
 
 STEP = 2 * math.pi / TURNS
-AS_STATED = 30
-"""The odds, before looking, that a photograph lies as its header says or upright, against any other way."""
+AS_STATED, UPSIDE_DOWN = 3, 0.1
+"""Weights, before looking, on lying as the header says (or else upright), and on the very opposite.
+
+Stage 1 was taught to expect a level eye already, but either way up alike.
+"""
 SQUARE_WITHIN = math.radians(13)
 """Heads tilt and eyes roll, so an eye this near to a quarter turn is taken to lie at it."""
-SURE_OF_SIDE = 0.985
+SURE_OF_SIDE = 0.96
 UPSIDE_DOWN_DOUBT = 0.05
 
 
@@ -32,11 +35,18 @@ def _apart(angles: Floats, angle: float) -> Floats:
     return np.asarray((angles - angle + math.pi) % (2 * math.pi) - math.pi, np.float32)
 
 
+def lies_square(logits: Floats) -> bool:
+    """Whether stage 1's output `pose` plainly has the eye at a quarter turn, or none."""
+    chances = np.exp(logits - logits.max()).reshape(-1, TURNS // 4).sum(axis=0)
+    return bool(chances[[-1, 0, 1]].sum() > 0.85 * chances.sum())
+
+
 def pose_of(logits: Floats, stated_up: float) -> Pose:
     """From stage 1's output `pose`, and the way up that the header states."""
     angles = np.arange(TURNS, dtype=np.float32) * STEP
     seen = np.exp(logits - logits.max())
-    chances = seen * np.where(np.abs(_apart(angles, stated_up)) <= STEP / 2, AS_STATED, 1)
+    away = np.abs(_apart(angles, stated_up))
+    chances = seen * np.select([away < 1.5 * STEP, away > math.pi - 1.5 * STEP], [AS_STATED, UPSIDE_DOWN], 1)
     chances /= chances.sum()
     by_turn = chances.sum(axis=0)
     likeliest = float(angles[np.argmax(by_turn + (np.roll(by_turn, 1) + np.roll(by_turn, -1)) / 2)])

@@ -9,13 +9,14 @@ import cv2
 import numpy as np
 import torch
 from rich.progress import Progress
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
 from torch.utils.data import DataLoader, Dataset
 
 from retigon_node.findings import Eye
 from retigon_node.images import Floats
-from retigon_node.model.bundle import SEGMENTER
+from retigon_node.model.bundle import SEGMENTER, Bundle
 from retigon_node.model.eye_network import EyeNetwork
 from retigon_node.model.networks import save_weights
 from retigon_node.model.outputs import LEFT, RIGHT, TURNS, Sign
@@ -96,13 +97,29 @@ def _one_thread(_worker: int) -> None:
     cv2.setNumThreads(0)
 
 
+def _start_from(teacher: Bundle, network: EyeNetwork) -> None:
+    """An encoder that already knows the fundus, if the teacher's has the same shape."""
+    prefix = "unet.encoder.model." if teacher.manifest.segmenter.generation == 1 else "encoder."
+    weights, own = load_file(teacher.folder / SEGMENTER), network.encoder.state_dict()
+    theirs = {name.removeprefix(prefix): weights[name] for name in weights if name.startswith(prefix)}
+    if theirs.keys() == own.keys() and all(theirs[name].shape == own[name].shape for name in own):
+        network.encoder.load_state_dict(theirs)
+
+
 def train_segmenter(
-    lessons: Sequence[Lesson], recipe: Recipe, work: Path, out: Path, progress: Progress
+    lessons: Sequence[Lesson],
+    recipe: Recipe,
+    work: Path,
+    out: Path,
+    progress: Progress,
+    teacher: Bundle | None = None,
 ) -> None:
     plan, device = recipe.segmenter, training_device()
     source = Batches(Curriculum(lessons, plan.network.size), recipe)
     torch.manual_seed(recipe.seed)
     network = EyeNetwork(plan.network, pretrained=plan.pretrained)
+    if teacher:
+        _start_from(teacher, network)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     state, on_gpu = {"done": 0}, device.type == "cuda"
 

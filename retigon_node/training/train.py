@@ -94,7 +94,7 @@ class _Run:
             )
             taught = teach(rows, teacher, self.runtime, self.work, self.progress) if teacher else {}
             lessons = prepare_lessons(rows, labels, taught, self.work, self.progress)
-            train_segmenter(lessons, self.recipe, self.work, self.out, self.progress)
+            train_segmenter(lessons, self.recipe, self.work, self.out, self.progress, teacher)
         write_graph(self.out, plan.network)
 
     def train_stage_2(self, segmenter: SegmenterSpec, *, swad: bool) -> int:
