@@ -6,6 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
 
+import numpy as np
+
 from benchmarks.common import Bench, show, timed
 from benchmarks.filler import FIRST, fill, prepare
 from retigon_node.store import history, queue
@@ -21,6 +23,10 @@ PAGES = (
     "/worklist", "/worklist?page=150", "/worklist?eye=unknown", "/referrals", "/referrals?show=all",
     "/search", "/search?outcome=uncertain", "/cases/500/patient", "/programme", "/operations", "/metrics",
 )  # fmt: skip
+LOADED = """[
+    performance.getEntriesByType("navigation")[0].loadEventStart,
+    performance.getEntriesByType("resource").find((one) => one.name.endsWith("photograph.jpg")).responseEnd,
+]"""
 SEARCHES = [
     *(
         ("/search", {"text": text})
@@ -76,11 +82,14 @@ def pages(node):
         def sign():
             page.keyboard.press("2")
             press(page, "Enter")
-            time.sleep(0.5)
-            return page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart")
+            page.locator('image[href$="photograph.jpg"]').first.wait_for()
+            time.sleep(0.3)
+            return page.evaluate(LOADED)
 
         page.goto("/next")
-        show("From signing to the next case, its pictures loaded", sorted(sign() for _ in range(11))[5], "ms")
+        loaded, sharp = np.median([sign() for _ in range(11)], axis=0)
+        show("From signing to the next case, its pictures loaded", loaded, "ms")
+        show("The same, until all six megapixels have arrived", sharp, "ms")
         assert node.sql("SELECT count(*) FROM decisions") == [(11,)]
 
 

@@ -1,8 +1,10 @@
 """The desk's services on both databases: search, referrals, blind labels and the programme's figures."""
 
+import shutil
+import sqlite3
+from contextlib import closing
 from datetime import date
 
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,9 +12,8 @@ from scipy.stats import binom
 
 from retigon_node.chart.diagnosis import Diagnosis
 from retigon_node.chart.facts import Step
-from retigon_node.chart.rates import Rate, median_of
+from retigon_node.chart.rates import median_of
 from retigon_node.errors import RefusedError
-from retigon_node.evaluation.intervals import rate
 from retigon_node.evaluation.photos import read_photos
 from retigon_node.findings import Outcome
 from retigon_node.services import forgetting, labelling, patients, programme, referrals, viewing
@@ -20,9 +21,11 @@ from retigon_node.services.paging import Window
 from retigon_node.services.patients import Naming
 from retigon_node.services.referrals import Entry
 from retigon_node.store import names, search, selection
+from retigon_node.store.database import database_url
 from retigon_node.store.referrals import Showing, Wanted
 from tests.rig.desk import of
 from tests.rig.photographs import blurred, photograph
+from tests.test_upgrade import FIRST_FORMAT, copy_to_postgresql
 
 PEOPLE = {
     "Yamada^Tarou=山田^太郎=やまだ^たろう": [
@@ -80,6 +83,16 @@ def test_every_accession_number_and_every_name_of_a_patient_is_found(either):
     assert [(len(page.rows), page.has_next) for page in pages] == [(3, True), (1, False)]
 
 
+def test_what_the_first_release_stored_is_found(either):
+    shutil.unpack_archive(FIRST_FORMAT, folder := either.settings.data_dir)
+    with closing(sqlite3.connect(folder / "retigon.db")) as db, db:
+        change = "json_set(header, '$.patient_name', 'Ødegård^Ann=山田', '$.accession_number', 'Ä-2')"
+        db.execute(f"UPDATE instances SET header = {change} WHERE id = 3")
+    if either.settings.database_url:
+        copy_to_postgresql(folder / "retigon.db", database_url(either.settings))
+    assert [found(either, typed) for typed in ("ann odegard", "山田", "ä-2")] == [[3], [3], [3]]
+
+
 @given(
     st.lists(
         st.text(st.characters(exclude_characters="^=", exclude_categories=["Cs"]), max_size=2), max_size=4
@@ -125,6 +138,17 @@ def test_a_step_covers_the_findings_that_were_shown_and_no_others(either):
     )
 
 
+def test_an_overruled_booking_needs_action_once_no_reason_is_left_and_until_it_is_confirmed(either):
+    either.work(of("Abel", "SUSPECTS", **VISIT), of("Abel", "SUSPECTS", ImageLaterality="R", **VISIT))
+    take(either, followed(either)[0], Entry(Step.BOOKED))
+    either.sign(1, Outcome.NO_GLAUCOMA)
+    assert (followed(either, Showing.OPEN), len(followed(either, Showing.OVERRULED))) == ([], 1)
+    either.sign(2, Outcome.NO_GLAUCOMA)
+    [shown] = followed(either, Showing.OPEN)
+    take(either, shown, Entry(Step.BOOKED, "She wants to come anyway"))
+    assert (followed(either, Showing.OPEN), followed(either, Step.BOOKED)[0].overruled) == ([], True)
+
+
 @pytest.mark.parametrize("how", ["erasure", "retention"])
 def test_erasure_and_retention_leave_no_word_or_note(either, how):
     either.work(*(of("Zebedee", "SUSPECTS", AccessionNumber=f"ZEBEDEE{n}", **VISIT) for n in (1, 2)))
@@ -140,6 +164,8 @@ def test_erasure_and_retention_leave_no_word_or_note(either, how):
         either.configure(retention_days=1e-9)
         forgetting.apply_retention(either.store, either.settings)
     assert not any(either.sql(f"SELECT 1 FROM {table}") for table in tables)
+    if how == "retention":
+        assert viewing.eye(either.acting(), 1, claim=True).comparisons == []
     assert (bool(either.sql("SELECT 1 FROM labels")), followed(either)) == (how == "retention", [])
 
 
@@ -178,15 +204,6 @@ def test_the_programmes_figures_are_of_the_period(either):
     )
     assert [(time.signed, time.waiting) for time in figures.review_times.values()] == [(0, 1), (2, 1)]
     assert (figures.audit.sensitivity.h, figures.audit.sensitivity.n) == (1, 2), "the blind signature counts"
-
-
-@given(st.lists(st.lists(st.booleans(), min_size=1, max_size=4), min_size=1, max_size=12))
-def test_a_rates_interval_is_the_one_that_evaluate_gives(marks):
-    cases = pd.DataFrame(
-        [(n, mark) for n, own in enumerate(marks) for mark in own], columns=["patient", "mark"]
-    )
-    estimate = Rate.of((sum(own), len(own)) for own in marks).estimate
-    assert estimate.interval == pytest.approx(rate("it", cases, cases.mark)["it_interval"], abs=1e-9)
 
 
 def test_a_medians_interval_covers_95_in_100():

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from PIL import ImageOps
 from playwright.sync_api import expect
 
 from retigon_node.findings import Outcome
@@ -11,7 +12,7 @@ from retigon_node.web.queries import Listing
 from tests.rig.basics import wait_for
 from tests.rig.browser import click, log_in, logged_in, press
 from tests.rig.desk import browser, desk, of  # noqa: F401
-from tests.rig.photographs import blurred, content, photograph, predecessor_of, shot
+from tests.rig.photographs import blurred, content, jpeg, photograph, picture, predecessor_of, shot
 
 # ruff: noqa: F811
 
@@ -226,6 +227,15 @@ def test_a_photograph_that_cannot_be_shown_cannot_be_signed(desk, node):
     node.work(source)
     page.reload()
     expect(page.get_by_role("button", name="Sign")).to_be_enabled()
+
+
+def test_a_large_photograph_is_sharpened_and_one_with_rows_and_columns_swapped_keeps_its_shape(desk, node):
+    node.work(of("Abel", stream=jpeg(ImageOps.pad(picture(), (2400, 1600))), Rows=2400, Columns=1600))
+    page = desk()
+    page.goto("/cases/1")
+    expect(page.locator(".whole")).to_have_attribute("viewBox", "0 0 2400 1600")
+    expect(page.locator('image[href="/cases/1/photograph.jpg"][width="2400"]')).to_have_count(2)
+    assert node.sql("SELECT count(*) FROM events WHERE action = 'viewed the photograph'") == [(2,)]
 
 
 def test_discs_are_compared_in_place_at_one_scale(desk, node):

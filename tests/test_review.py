@@ -55,10 +55,7 @@ def test_lists_filter_and_page_whether_an_outcome_is_rare_or_common(either, monk
         assert search.by_name(db, "roth", None, 9, 0) == [1, 2, 4, 5]
         assert search.by_name(db, "roth", "uncertain", 9, 1) in ([2, 4], [2, 1])
         assert [item.case_id for item in reviews.worklist(db, limit=2, offset=1)] == [2, 3]
-        assert [item.case_id for item in reviews.matching(db, reviews.Wanted(text="roth", eye="R"), 9)] == [
-            2,
-            4,
-        ]
+        assert reviews.matching(db, reviews.Wanted(text="roth", eye="R")) == [2, 4]
 
 
 def test_unknown_eyes_are_never_taken_for_one(node):

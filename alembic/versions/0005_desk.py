@@ -111,6 +111,8 @@ def desk() -> None:
     op.create_index(
         "ix_reviews_claimant", "reviews", ["claimant"], sqlite_where=claimed, postgresql_where=claimed
     )
+    audited = sa.text("audit")
+    op.create_index("ix_cases_audit", "cases", ["id"], sqlite_where=audited, postgresql_where=audited)
     op.create_index("ix_referrals_step", "referrals", ["step", "overruled"])
     op.add_column("users", sa.Column("coordinator", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("users", sa.Column("subject", sa.Text()))

@@ -1,6 +1,6 @@
 """A list, a page at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -31,3 +31,9 @@ class Page(Generic[Row]):
     @property
     def has_next(self) -> bool:
         return self.total > self.window.offset + self.window.size
+
+
+def page_of(ids: Sequence[int], window: Window, read: Callable[[Sequence[int]], Sequence[Row]]) -> Page[Row]:
+    """Reads only the rows of that page, or of the last if there are too few."""
+    window = window.within(len(ids))
+    return Page(read(ids[window.offset : window.offset + window.size]), window, len(ids))

@@ -10,7 +10,7 @@ from retigon_node.chart.standing import EyeStanding, Photograph, Referral, Stand
 from retigon_node.errors import NotFoundError, RefusedError
 from retigon_node.headers import Identity
 from retigon_node.services.acting import Acting, changeable, free_text
-from retigon_node.services.paging import Page, Window
+from retigon_node.services.paging import Page, Window, page_of
 from retigon_node.services.reconcile import changed
 from retigon_node.store import facts, history, referrals, results, reviews
 from retigon_node.store.database import Db
@@ -119,11 +119,11 @@ def read_followings(db: Db, patient_ids: Sequence[int]) -> list[Following]:
     """In the order given, and in a few queries. Whoever has no referral is left out."""
     opened = referrals.opened(db, patient_ids)
     standings = facts.standings(db, {visit_id for visit_id, _ in opened})
-    eyes, notes, patient_of = defaultdict(list), defaultdict(list), {}
+    eyes, notes = defaultdict(list), defaultdict(list)
+    patient_of = {case.id: case.patient for one in standings.values() for case in one.visit.cases}
     for standing in sorted(
         standings.values(), key=lambda one: (one.visit.cases[0].header.study_date, one.visit.id)
     ):
-        patient_of |= {case.id: case.patient for case in standing.visit.cases}
         for eye in standing.eyes:
             if eye.referral and (times := opened.get((standing.visit.id, eye.key))):
                 eyes[standing.visit.patient].append(ReferredEye(standing, eye, eye.referral, *times))
@@ -141,10 +141,9 @@ def _following(db: Db, patient: int) -> Following:
 
 def matching(acting: Acting, wanted: Wanted, window: Window) -> Page[Following]:
     with acting.store.read() as db:
-        window = window.within(total := referrals.count(db, wanted))
-        rows = read_followings(db, referrals.patients(db, wanted, window.size, window.offset))
+        found = page_of(referrals.patients(db, wanted), window, lambda ids: read_followings(db, ids))
     acting.audit("listed referrals")
-    return Page(rows, window, total)
+    return found
 
 
 def exported(acting: Acting, wanted: Wanted) -> Iterator[Following]:

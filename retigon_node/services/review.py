@@ -10,7 +10,7 @@ from retigon_node.errors import RefusedError
 from retigon_node.findings import Outcome
 from retigon_node.records import Decision, Result
 from retigon_node.services.acting import Acting, changeable, free_text
-from retigon_node.services.paging import Page, Window
+from retigon_node.services.paging import Page, Window, page_of
 from retigon_node.services.reconcile import changed
 from retigon_node.store import facts, history, results, reviews
 from retigon_node.store.database import Db
@@ -72,8 +72,7 @@ def worklist(acting: Acting, *, limit: int) -> list[Item]:
 def matching(acting: Acting, wanted: Wanted, window: Window) -> Page[Item]:
     """The worklist as the pages show it, which gives no audited eye's result away."""
     with acting.store.read() as db:
-        window = window.within(total := reviews.waiting(db, wanted))
-        found = Page(reviews.matching(db, wanted, window.size, window.offset), window, total)
+        found = page_of(reviews.matching(db, wanted), window, lambda ids: reviews.by_id(db, ids))
     acting.audit("listed the worklist")
     return found
 

@@ -111,8 +111,8 @@ def find(acting: Acting, text: str, outcome: str | None, window: Window) -> Page
 
 
 def photographed(acting: Acting, case_id: int) -> Case:
-    """For showing its pixels."""
-    with acting.store.write() as db:
+    """For showing its pixels. The entry of the page that shows them has waited for the disk already."""
+    with acting.store.write(durable=False) as db:
         case = facts.get_case(db, case_id)
         history.audit(db, acting.actor, "viewed the photograph", case_ids=[case_id])
     return case

@@ -61,7 +61,7 @@ _PATIENT = func.coalesce(identities.c.owner_id, -visits.c.id)
 _PLACE = cases.c.place + ""
 
 
-def _within(period: Period, table: Table, *columns: Any) -> Select[Any]:
+def _within(period: Period, table: Table, *columns: Any) -> Select[*tuple[Any, ...]]:
     return (
         select(*columns)
         .join_from(visits, table, table.c.visit_id == visits.c.id)
@@ -127,12 +127,12 @@ def referred(db: Connection, period: Period) -> Referred:
     )
 
 
-def _readings(period: Period, verdict: ColumnElement[Any]) -> Select[Any]:
+def _readings(period: Period, verdict: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     query = _within(period, cases, _PATIENT, analyses.c.outcome, verdict)
     return query.join(analyses, analyses.c.id == cases.c.analysis_id)
 
 
-def _read(db: Connection, query: Select[Any]) -> list[Reading]:
+def _read(db: Connection, query: Select[*tuple[Any, ...]]) -> list[Reading]:
     return [Reading(patient, Outcome(model), Outcome(reader)) for patient, model, reader in db.execute(query)]
 
 

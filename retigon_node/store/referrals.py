@@ -6,11 +6,24 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Integer, Select, cast, func, insert, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Integer,
+    Select,
+    cast,
+    false,
+    func,
+    insert,
+    select,
+    true,
+    update,
+)
 
 from retigon_node.chart.diagnosis import Diagnosis
 from retigon_node.chart.facts import Step
-from retigon_node.store.search import text_matches
+from retigon_node.chart.standing import Place
+from retigon_node.store.search import narrowing
 from retigon_node.store.sql import NOW
 from retigon_node.store.tables.chart import (
     cases,
@@ -66,31 +79,44 @@ class Note:
 _PATIENT = identities.c.owner_id
 
 
-def _of_patients(*columns: Any) -> Select[Any]:
+def _of_patients(*columns: Any) -> Select[*tuple[Any, ...]]:
     return select(*columns).join_from(referrals, visits).join(identities)
 
 
-def _narrowed(query: Select[Any], wanted: Wanted) -> Select[Any]:
+def _booking_needs_a_look() -> ColumnElement[bool]:
+    """Not if another eye is still a reason for it, or if it was confirmed after the overruling signature."""
+    other, visit, identity, case = (table.alias() for table in (referrals, visits, identities, cases))
+    stands = (
+        select(other.c.id)
+        .join_from(identity, visit, visit.c.identity_id == identity.c.id)
+        .join(other, other.c.visit_id == visit.c.id)
+        .where(identity.c.owner_id == _PATIENT, other.c.step + "" == Step.BOOKED, ~other.c.overruled)
+    )
+    confirmed = (
+        select(handlings.c.id)
+        .join_from(case, handlings, handlings.c.case_id == case.c.id)
+        .where(case.c.id == referrals.c.case_id, handlings.c.decision_id == case.c.decision_id)
+        .where(case.c.place == Place.CHART)
+    )
+    return ~stands.exists() & ~confirmed.exists()
+
+
+def _narrowed(db: Connection, query: Select[*tuple[Any, ...]], wanted: Wanted) -> Select[Any]:
     step, overruled = referrals.c.step, referrals.c.overruled
-    to_contact = (step == Step.TO_CONTACT) & (overruled == False)  # noqa: E712
+    to_contact = (step == Step.TO_CONTACT) & (overruled == false())
     parts: dict[str, Any] = {
-        Showing.OPEN: to_contact | ((step == Step.BOOKED) & (overruled == true())),
+        Showing.OPEN: to_contact | ((step == Step.BOOKED) & (overruled == true()) & _booking_needs_a_look()),
         Showing.OVERRULED: overruled,
         Showing.ALL: true(),
         Step.TO_CONTACT: to_contact,
     }
     query = query.where(parts.get(wanted.showing, step == wanted.showing))
     if wanted.text:
-        query = query.where(text_matches(wanted.text, referrals.c.case_id))
+        query = query.where(narrowing(db, wanted.text, referrals.c.case_id))
     return query.where(referrals.c.urgent) if wanted.urgent else query
 
 
-def count(db: Connection, wanted: Wanted) -> int:
-    """Of patients."""
-    return int(db.execute(_narrowed(_of_patients(func.count(_PATIENT.distinct())), wanted)).scalar_one())
-
-
-def patients(db: Connection, wanted: Wanted, limit: int | None = None, offset: int = 0) -> Sequence[int]:
+def patients(db: Connection, wanted: Wanted) -> Sequence[int]:
     """Of those who wait, the urgent and then the longest waiting come first; otherwise the newest."""
     if wanted.showing in (Showing.OPEN, Step.TO_CONTACT, Step.BOOKED):
         order = [func.max(cast(referrals.c.urgent, Integer)).desc(), func.min(referrals.c.opened_at)]
@@ -98,8 +124,8 @@ def patients(db: Connection, wanted: Wanted, limit: int | None = None, offset: i
         order = [func.max(referrals.c.opened_at).desc()]
     # Adding 0 keeps the planner from walking every patient in order.
     patient = (_PATIENT + 0).label("patient")
-    query = _narrowed(_of_patients(patient), wanted).group_by(patient).order_by(*order, patient)
-    return db.scalars(query.limit(limit).offset(offset)).all()
+    query = _narrowed(db, _of_patients(patient), wanted).group_by(patient).order_by(*order, patient)
+    return db.scalars(query).all()
 
 
 def opened(db: Connection, patient_ids: Collection[int]) -> dict[tuple[int, str], tuple[float, float]]:

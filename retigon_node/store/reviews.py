@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Select, Table, case, func, select, tuple_, update
+from sqlalchemy import Connection, Select, Table, case, func, select, text, tuple_, update
 
 from retigon_node.chart.facts import Step
 from retigon_node.chart.standing import Reason
 from retigon_node.findings import Eye
 from retigon_node.headers import Identity
 from retigon_node.store.facts import IDENTITY, NOBODY, WITH_CURRENT, current
-from retigon_node.store.search import text_matches
+from retigon_node.store.search import narrowing
 from retigon_node.store.sql import NOW, AnyRow
 from retigon_node.store.tables.chart import cases, identities, instances, referrals, reviews, visits
 
@@ -112,10 +112,13 @@ def _entry(row: AnyRow) -> dict[str, Any]:
 _OPEN = reviews.c.closed_at.is_(None)
 _CLAIMANT = case((reviews.c.claim_until > NOW, reviews.c.claimant))
 _MYOPIA = select(instances.c.header["high_myopia"].as_boolean()).where(instances.c.id == cases.c.instance_id)
-_BLIND = cases.c.audit & (reviews.c.reason != Reason.HOLD)
+_AUDITED = select(cases.c.id).where(text("audit")).correlate(None)  # Spelt as its index is.
+_BLIND = reviews.c.case_id.in_(_AUDITED) & (reviews.c.reason != Reason.HOLD)
 _POSITION = (case((_BLIND, AUDIT_URGENCY), else_=reviews.c.urgency), reviews.c.id)
 ITEMS = _entries(reviews).add_columns(
-    _BLIND.label("is_blind"), _CLAIMANT.label("holder"), _MYOPIA.scalar_subquery().label("high_myopia")
+    (cases.c.audit & (reviews.c.reason != Reason.HOLD)).label("is_blind"),
+    _CLAIMANT.label("holder"),
+    _MYOPIA.scalar_subquery().label("high_myopia"),
 )
 
 
@@ -171,35 +174,32 @@ def worklist(db: Connection, *, limit: int | None, offset: int = 0) -> list[Item
     return items(db, ITEMS.where(_OPEN).order_by(*reviews.c["urgency", "id"]).limit(limit).offset(offset))
 
 
-def _open_ids(wanted: Wanted) -> Select[Any]:
-    """Joins only what the filters need, so that skipping to a late page is cheap."""
-    query = select(reviews.c.id).join_from(reviews, cases).where(_OPEN)
+def _open_ids(db: Connection, wanted: Wanted) -> Select[Any]:
+    """In the pages' order. It joins only what the filters need."""
+    query = select(reviews.c.id).where(_OPEN).order_by(*_POSITION)
     if wanted.text:
         query = query.join_from(reviews, visits).join(identities)
-        query = query.where(text_matches(wanted.text, reviews.c.case_id))
+        query = query.where(narrowing(db, wanted.text, reviews.c.case_id))
     if wanted.reason:
         query = query.where(case((_BLIND, Reason.AUDIT), else_=reviews.c.reason) == wanted.reason)
-    return query.where(cases.c.eye == wanted.eye) if wanted.eye else query
+    if wanted.eye == Eye.UNKNOWN:
+        return query.where(reviews.c.eye_key.not_in([Eye.RIGHT, Eye.LEFT]))
+    return query.where(reviews.c.eye_key == wanted.eye) if wanted.eye else query
 
 
-def _in_order(db: Connection, ids: Select[Any], limit: int, offset: int = 0) -> list[Item]:
-    shown = db.scalars(ids.order_by(*_POSITION).limit(limit).offset(offset)).all()
-    return sorted(items(db, ITEMS.where(reviews.c.id.in_(shown))), key=lambda item: item.position)
+def matching(db: Connection, wanted: Wanted) -> Sequence[int]:
+    return db.scalars(_open_ids(db, wanted)).all()
 
 
-def matching(db: Connection, wanted: Wanted, limit: int, offset: int = 0) -> list[Item]:
-    return _in_order(db, _open_ids(wanted), limit, offset)
-
-
-def waiting(db: Connection, wanted: Wanted | None = None) -> int:
-    ids = _open_ids(wanted) if wanted else select(reviews.c.id).where(_OPEN)
-    return db.execute(select(func.count()).select_from(ids.subquery())).scalar_one()
+def by_id(db: Connection, item_ids: Sequence[int]) -> list[Item]:
+    return sorted(items(db, ITEMS.where(reviews.c.id.in_(item_ids))), key=lambda item: item.position)
 
 
 def next_free(db: Connection, actor: str, wanted: Wanted, after: tuple[int, int] | None) -> Item | None:
     """The first match that nobody else holds, optionally past an item's position."""
-    ids = _open_ids(wanted).where(func.coalesce(_CLAIMANT, actor) == actor)
-    return next(iter(_in_order(db, ids.where(tuple_(*_POSITION) > after) if after else ids, 1)), None)
+    ids = _open_ids(db, wanted).where(func.coalesce(_CLAIMANT, actor) == actor)
+    first = db.scalars((ids.where(tuple_(*_POSITION) > after) if after else ids).limit(1)).all()
+    return next(iter(by_id(db, first)), None)
 
 
 def referral_list(db: Connection, *, limit: int, offset: int = 0) -> list[Referred]:

@@ -97,6 +97,15 @@ def _by_each_index(db: Connection, text: str) -> Iterator[Select[Any]]:
         )
 
 
+def narrowing(db: Connection, text: str, case_id: ColumnElement[int]) -> ColumnElement[bool]:
+    """As `text_matches`, but from the indexes if few cases match, so that a long list costs no more."""
+    if search_key(text) and not case_number(text):
+        found = [number for query in _by_each_index(db, text) for number in db.scalars(query.limit(RARE))]
+        if len(found) < RARE:
+            return case_id.in_(found)
+    return text_matches(text, case_id)
+
+
 def by_name(db: Connection, text: str, outcome: str | None, limit: int, offset: int) -> Sequence[int]:
     """Case numbers. An outcome finds no case whose result is still hidden for audit."""
     if text and not search_key(text):

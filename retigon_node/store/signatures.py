@@ -35,6 +35,7 @@ def of_visits(db: Connection, visit_ids: Collection[int]) -> list[Signed]:
     found = []
     for row in reversed(rows):
         values = {part.name: getattr(row, part.name) for part in fields(Decision)}
-        decision = Decision(**values | {"verdict": row.verdict and Outcome(row.verdict)})
+        values["verdict"] = row.verdict and Outcome(row.verdict)
+        decision = Decision(**values)
         found.append(Signed(row.visit_id, decision, [eye for eye in Eye if eye in eyes[row.id]]))
     return found

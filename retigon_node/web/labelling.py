@@ -40,12 +40,13 @@ def start(acting: AsReviewer) -> Response:
 @router.get("/labelling/{number}")
 def show(number: RowNumber, request: Request, acting: AsReviewer) -> Response:
     drawn, case = labelling.look(acting, number)
+    acting.audit("viewed blind", case_ids=[case.id])
     return page(request, "label.html", drawn=drawn, case=case, lost=viewing.lost_files(acting, [case]))
 
 
 @router.get("/labelling/{number}/photograph.jpg")
-def photograph(number: RowNumber, acting: AsReviewer) -> Response:
-    return pictures.photograph(labelling.look(acting, number)[0].case_id, acting)
+def photograph(number: RowNumber, acting: AsReviewer, quick: bool = False) -> Response:
+    return pictures.photograph(labelling.look(acting, number)[0].case_id, acting, quick)
 
 
 @router.post("/labelling/{number}")

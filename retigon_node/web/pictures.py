@@ -12,7 +12,8 @@ from retigon_node.services import viewing
 from retigon_node.services.acting import Acting
 from retigon_node.web.access import AsStaff
 
-VIEWING_SIDE = 1600
+VIEWING_SIDE, QUICK_SIDE = 1600, 800
+"""A photograph is halved for as long as its shorter side stays this long."""
 THUMBNAIL = 192
 
 router = APIRouter()
@@ -32,8 +33,9 @@ def _jpeg(pixels: Pixels) -> Response:
 
 
 @router.get("/cases/{case_id}/photograph.jpg")
-def photograph(case_id: int, acting: AsStaff) -> Response:
-    return _jpeg(_photo(acting, case_id, VIEWING_SIDE)[0].pixels)
+def photograph(case_id: int, acting: AsStaff, quick: bool = False) -> Response:
+    """A page opens with the quick one, which takes a quarter of the pixels, and then sharpens it."""
+    return _jpeg(_photo(acting, case_id, QUICK_SIDE if quick else VIEWING_SIDE)[0].pixels)
 
 
 @router.get("/cases/{case_id}/thumbnail.jpg")

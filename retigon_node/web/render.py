@@ -18,6 +18,7 @@ from retigon_node.reports import panels, score, visit, wording
 from retigon_node.services.acting import MAX_TEXT
 from retigon_node.services.referrals import STEPS
 from retigon_node.web import notices
+from retigon_node.web.pictures import QUICK_SIDE
 
 STATIC = Path(__file__).with_name("static")
 
@@ -39,7 +40,12 @@ _TEMPLATES.globals |= {
     "score": score,
     "panels": panels,
 }
-_TEMPLATES.globals |= {"asset": _asset, "STEPS": STEPS, "MAX_TEXT": MAX_TEXT}
+_TEMPLATES.globals |= {
+    "asset": _asset,
+    "STEPS": STEPS,
+    "MAX_TEXT": MAX_TEXT,
+    "SHARPENED_FROM": 2 * QUICK_SIDE,
+}
 _TEMPLATES.filters |= {
     "person": text.person,
     "day": text.calendar_date,

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, Double, ForeignKey, Index, Table, Text, UniqueConstraint
 
-from retigon_node.store.tables.chart import referrals, reviews
+from retigon_node.store.tables.chart import cases, referrals, reviews
 from retigon_node.store.tables.columns import Key, Sorted, link, metadata, required, table, where
 
 name_words = Table(  # Every word under which `store.names` files a name.
@@ -40,4 +40,5 @@ labels = table(  # The cases drawn for blind labelling. A label is no fact of th
 )
 
 Index("ix_reviews_claimant", reviews.c.claimant, **where("closed_at IS NULL AND claimant IS NOT NULL"))
+Index("ix_cases_audit", cases.c.id, **where("audit"))
 Index("ix_referrals_step", referrals.c.step, referrals.c.overruled)

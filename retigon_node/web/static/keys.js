@@ -65,7 +65,7 @@
     lastKeyAt = event.timeStamp;
 
     if (key === "Enter") {
-      if (event.target.closest("a, button, summary")) return false;
+      if (event.target.closest("a, button, summary, form:not(#decision)")) return false;
       form?.querySelector(".primary")?.click();
     } else if (key.length > 1) {
       if (!(key in VIEW_KEYS) || event.target.type === "radio") return false;

@@ -9,26 +9,35 @@ const stage = () => images.querySelector(".stage:not([hidden])");
 const isPressed = (button) => button.getAttribute("aria-pressed") === "true";
 
 function loadVisible() {
-  const wanted = images.matches(".heat") ? "[data-href]" : ".photograph[data-href]";
+  const wanted = images.matches(".heat") ? "[data-href]:not([href])" : ".photograph[data-href]:not([href])";
   for (const image of all(wanted, stage())) image.setAttribute("href", image.dataset.href);
   for (const viewer of all(".whole:not([data-checked])", stage())) check(viewer);
 }
 
+// An SVG image tells neither its size nor, if that was before this script ran, its failure.
 function check(viewer) {
-  const probe = new Image();
+  const url = viewer.querySelector(".photograph").getAttribute("href");
+  const shown = all(`image[href="${url}"]`, stage());
   viewer.dataset.checked = "";
-  probe.onerror = () => {
+  fetchPicture(url, (picture) => {
+    const [, , width, height] = viewer.dataset.home.split(" ").map(Number);
+    if ((width - height) * (picture.width - picture.height) < 0) { // The header has rows and columns swapped.
+      viewer.setAttribute("viewBox", (viewer.dataset.home = `0 0 ${height} ${width}`));
+      for (const image of shown) setAttributes(image, { width: height, height: width });
+    }
+    const [sharp, quick] = url.split("?");
+    if (quick) setTimeout(() => fetchPicture(sharp, () => shown.forEach((image) => image.setAttribute("href", sharp))), 50);
+  });
+}
+
+function fetchPicture(url, then) {
+  const picture = new Image();
+  picture.onload = () => then(picture);
+  picture.onerror = () => {
     Object.assign(document.getElementById("unloaded"), { hidden: false, textContent: "The photograph could not be loaded. Reload the page: what you typed is kept." });
     for (const verdict of all("[name=verdict], #decision:has([name=verdict]) .primary")) verdict.disabled = true;
   };
-  probe.onload = () => {
-    const [, , width, height] = viewer.dataset.home.split(" ").map(Number);
-    if ((width - height) * (probe.width - probe.height) >= 0) return;
-    // The header has rows and columns swapped.
-    viewer.setAttribute("viewBox", (viewer.dataset.home = `0 0 ${height} ${width}`));
-    for (const image of all(`image[href="${probe.getAttribute("src")}"]`)) setAttributes(image, { width: height, height: width });
-  };
-  probe.src = viewer.querySelector(".photograph").getAttribute("href");
+  picture.src = url;
 }
 
 function setAttributes(element, values) {
