@@ -181,4 +181,4 @@ def test_axe_finds_nothing_and_every_page_fits_its_window(desk, node, tmp_path):
                 found = page.evaluate("axe.run()")
                 assert found["passes"]
                 faults += [(path, width, one["id"], one["nodes"][0]["html"]) for one in found["violations"]]
-    assert faults == []
+    assert not faults, "\n".join(map(str, faults))

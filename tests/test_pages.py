@@ -46,6 +46,8 @@ def test_from_an_ungradable_photograph_to_a_verified_report_by_keyboard(browser,
 def test_typing_never_skips_or_changes_a_verdict(desk, node):
     node.work(of("Abel"), of("Berg"))
     page = desk()
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)  # Or a busy machine could part the letters of a word.
     for typed, verdict, comment in [
         ("thin rim at 12", None, "thin rim at 12"),
         ("notch at 12", None, "notch at 12"),
@@ -125,7 +127,7 @@ def test_nothing_typed_is_lost_to_a_look_a_refusal_or_an_ended_session(desk, nod
     comment, verdict = page.get_by_label("Comment"), page.get_by_label("No glaucoma")
     page.goto("/cases/1")
     page.keyboard.type("2Healthy rim")
-    click(page, "Open case 2", "link")
+    click(page, "Open case #2", "link")
     expect(comment).to_have_value("")
     page.go_back()
     expect(comment).to_have_value("Healthy rim")
