@@ -5,7 +5,14 @@ It reads stage 1's signs, which are logits, and its own gauges.
 
 from enum import StrEnum
 
-from retigon_node.model.gauges import DiscGauges, Light, measure_disc, measure_ink, measure_light
+from retigon_node.model.gauges import (
+    DiscGauges,
+    Light,
+    measure_clearance,
+    measure_disc,
+    measure_ink,
+    measure_light,
+)
 from retigon_node.model.locate import Located
 from retigon_node.model.outputs import Sign
 from retigon_node.model.regions import Region
@@ -42,6 +49,10 @@ def _is_reddish(light: Light) -> bool:
     return (
         light.red >= 1.02 * light.blue and light.red >= 0.85 * light.green and light.green >= 0.1 * light.red
     )
+
+
+def _is_glaring(light: Light) -> bool:
+    return light.saturated > 0.5 and light.green > 180
 
 
 def _light_checks(light: Light) -> Checks:
@@ -84,7 +95,7 @@ def _why_no_disc(located: Located, light: Light) -> Checks:
     whole = located.whole
     return {
         Fault.DARK: light.brightest < DIM,
-        Fault.OVEREXPOSED: light.saturated > 0.5 and light.green > 180,
+        Fault.OVEREXPOSED: _is_glaring(light),
         Fault.HAZY: whole[Sign.ILLEGIBLE] > 0.5 and whole[Sign.HAZY] > 0,
         Fault.BLURRED: whole[Sign.ILLEGIBLE] > 0.5,
         Fault.ATROPHY: whole[Sign.MYOPIC] > 0 and located.close.get(Sign.MYOPIC, 0) > 0,
@@ -103,17 +114,22 @@ def _learnt_checks(located: Located, light: Light, disc: Region | None) -> Check
     illegible = close[Sign.ILLEGIBLE] > 0 or gauges.contrast < 0.0036 or gauges.focus < 0.26
     # Blur takes only the fine detail; haze takes the coarse as well.
     veiled = gauges.contrast < 0.015 * gauges.focus
+    cut_off = (
+        close[Sign.CUT_OFF] > 0.5 or gauges.outside > 0.26 or measure_clearance(located.field, disc) < 0.65
+    )
+    tiny = disc.diameter < MIN_DISC_SHARE * located.field.square.side
+    lost_colour = _has_lost_a_colour(light, gauges)
     return {
-        Fault.TOO_WIDE: disc.diameter < MIN_DISC_SHARE * located.field.square.side and not illegible,
+        Fault.TOO_WIDE: tiny and not (illegible or cut_off),
         Fault.TOO_SMALL: disc.diameter < MIN_DISC_PIXELS
         and (located.field.square.side < 300 or not illegible),
         Fault.DRAWN_ON: close[Sign.DRAWN_ON] > 0 or measure_ink(located.pixels, disc) > 0.002,
         Fault.DARK: gauges.brightness < (DIM if illegible else MIN_BRIGHTNESS),
-        Fault.OVEREXPOSED: gauges.washed_out > 0.55,
-        Fault.CUT_OFF: close[Sign.CUT_OFF] > 0.5 or gauges.outside > 0.26,
+        Fault.OVEREXPOSED: gauges.washed_out > 0.55 or (_is_glaring(light) and (illegible or lost_colour)),
+        Fault.CUT_OFF: cut_off,
         Fault.HAZY: illegible and veiled,
         Fault.BLURRED: illegible,
-        Fault.WRONG_COLOURS: _has_lost_a_colour(light, gauges),
+        Fault.WRONG_COLOURS: lost_colour,
     }
 
 

@@ -103,3 +103,11 @@ def measure_ink(pixels: Pixels, disc: Region) -> float:
     red, green, blue = (view - ground).transpose(2, 0, 1)
     dark = (-red > 8 + 0.15 * ground[..., 0]) & (green > 0.9 * red)
     return float(np.mean(dark | (np.maximum(green, blue) > 45) | ((red > 15) & (green < -15))))
+
+
+def measure_clearance(field: Field, disc: Region) -> float:
+    """From the disc's centre to the field's edge, over its longer radius: 0.4 for half a disc."""
+    to_edge = (
+        cv2.pointPolygonTest(field.hull, (disc.x / field.scale, disc.y / field.scale), True) * field.scale
+    )
+    return float(to_edge / cv2.minEnclosingCircle(disc.outline)[1])

@@ -75,7 +75,7 @@ class Look:
         if max(sides) < 1.6 * min(sides):
             return False
         return (
-            sign > 3 * SEVERAL_FROM
+            sign > 2 * SEVERAL_FROM
             or len(find_regions(masks[DISC], self.square, size=size, smallest=0.03)) > 1
         )
 
