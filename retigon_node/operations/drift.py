@@ -22,7 +22,7 @@ REGULAR_DAYS = 12
 """Days with photographs, in the four weeks before the recent one, that make a camera a regular."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CameraDrift:
     camera: str
     days: list[Any]

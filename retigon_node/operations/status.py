@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from retigon_node.chart.facts import CaseState
 from retigon_node.chart.standing import Place
@@ -17,10 +18,12 @@ from retigon_node.operations.running import Running
 from retigon_node.settings import Settings
 from retigon_node.store import cameras, health, workload
 from retigon_node.store.database import Db, Store
-from retigon_node.store.sql import AnyRow
+from retigon_node.store.sql import DAY, AnyRow
 from retigon_node.store.tables.chart import UNDELIVERED, DeliveryState
 
 CAUSES_SHOWN = 20
+
+_JUDGED: WeakKeyDictionary[Store, tuple[object, list[CameraDrift]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,20 @@ def _age(now: float, *times: float | None) -> int:
     return round(max(0, now - max(filter(None, times), default=now)))
 
 
-def _drift(db: Db, now: float, running: Running, seen: dict[str, Header]) -> list[CameraDrift]:
+def _drift(store: Store, db: Db, now: float, running: Running, seen: dict[str, Header]) -> list[CameraDrift]:
+    """Judged again only when the tallies have changed, which they do every few minutes."""
+    bundles = {camera: running.bundle_for(header) for camera, header in seen.items()}
+
     def reference(camera: str) -> float | None:
         with suppress(BundleError):
-            return read_manifest(running.bundle_for(seen.get(camera))).thresholds.usual_unfamiliarity
+            return read_manifest(bundles.get(camera, running.bundle)).thresholds.usual_unfamiliarity
         return None
 
-    return camera_drift(db, now, reference)
+    today = int(now // DAY)
+    basis = (today, running.bundle, bundles, cameras.mark_since(db, today - cameras.HISTORY_DAYS))
+    if (judged := _JUDGED.get(store)) is None or judged[0] != basis:
+        judged = _JUDGED[store] = (basis, camera_drift(db, now, reference))
+    return judged[1]
 
 
 def _destination(name: str, rows: dict[str, AnyRow], state: AnyRow | None, now: float) -> dict[str, Any]:
@@ -161,7 +171,7 @@ def survey(store: Store, settings: Settings) -> Survey:
         processes, published = _processes(db)
         running = published[0] if published else Running.of(settings)
         seen = cameras.latest_headers(db) if running.cameras else {}
-        drift = _drift(db, now, running, seen)
+        drift = _drift(store, db, now, running, seen)
         status: dict[str, Any] = {
             "at": now,
             "running": bool(processes),

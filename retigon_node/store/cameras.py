@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, case, func, select
+from sqlalchemy import Connection, bindparam, case, func, select
 
 from retigon_node.findings import Outcome
 from retigon_node.headers import Header
@@ -53,6 +53,19 @@ def tally(store: Store) -> None:
             counts = row._asdict()
             with store.write() as db:
                 upsert(db, camera_days, {"day": day, "camera": counts.pop("camera")}, counts)
+
+
+_MARK = select(
+    func.count(),
+    *map(
+        func.sum, camera_days.c["day", "photographs", "positive", "uncertain", "ungradable", "unfamiliarity"]
+    ),
+).where(camera_days.c.day >= bindparam("day"))
+
+
+def mark_since(db: Connection, day: int) -> tuple[object, ...]:
+    """Differs whenever what `days_since` gives does, and costs far less."""
+    return tuple(db.execute(_MARK, {"day": day}).one())
 
 
 def days_since(db: Connection, day: int) -> Sequence[AnyRow]:

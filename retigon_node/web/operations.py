@@ -1,6 +1,7 @@
 """The administrator's page. It shows no patient."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Annotated, Any
 
@@ -38,6 +39,12 @@ def _weekly(camera: CameraDrift, today: int) -> dict[str, list[tuple[int, float]
     }
 
 
+@lru_cache(256)
+def _drawn(macro: Callable[..., str], camera: CameraDrift, today: int) -> str:
+    """Once for each tally: the plots would otherwise be most of the page's time."""
+    return macro(_weekly(camera, today), WEEKS)
+
+
 def _newest_failures(db: Db) -> Iterator[dict[str, Any]]:
     for case in facts.cases_by_id(db, selection.newest(db, selection.Selection(failed=True), FAILURES_SHOWN)):
         refused = (
@@ -57,9 +64,9 @@ def operations(request: Request, store: NodeStore, settings: NodeSettings, _: Ad
     if found.status["failed_cases"]:
         with store.read() as db:
             failures = sorted(_newest_failures(db), key=lambda failure: -failure["id"])
-    cameras = [(camera, _weekly(camera, int(found.status["at"] // DAY))) for camera in found.drift]
+    drawn = partial(_drawn, today=int(found.status["at"] // DAY))
     return page(
-        request, "operations.html", status=found.status, failures=failures, cameras=cameras, weeks=WEEKS
+        request, "operations.html", status=found.status, failures=failures, cameras=found.drift, drawn=drawn
     )
 
 
