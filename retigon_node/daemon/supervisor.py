@@ -1,7 +1,7 @@
 """`retigon serve`: keeps a process running for each role.
 
-The supervisor has one thread and never opens the database, so no outage can end or delay its care of a child,
-and it can fork: its children share the libraries and networks that it has loaded.
+The supervisor starts no thread and never opens the database, so no outage can end or delay its care of a
+child, and it can fork: its children share the libraries and networks that it has loaded.
 """
 
 import os
