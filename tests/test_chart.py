@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -12,7 +13,7 @@ from retigon_node.errors import RefusedError
 from retigon_node.findings import Eye, Outcome
 from retigon_node.services import corrections, referrals, requeue
 from retigon_node.services.corrections import Target
-from retigon_node.store import leases
+from retigon_node.store import leases, queue
 from retigon_node.store.tables.chart import Priority
 from tests.rig.basics import run, tool
 from tests.rig.node import RETIGON
@@ -270,6 +271,37 @@ def test_a_later_summary_stops_showing_a_visit_that_was_withdrawn(with_pdf, pacs
     assert "Previous visit" in later_summary()
     corrections.withdraw(with_pdf.acting(), Target(case_id=1), "")
     assert "Previous visit" not in later_summary()
+
+
+def test_a_study_whose_accession_was_edited_takes_the_place_of_the_old_with_its_late_copies(node, pacs):
+    node.work(photograph(7, **POSITIVE))
+    node.settle()
+    node.work(edited := photograph(7, AccessionNumber="A2", **POSITIVE))
+    node.settle()
+    assert (said(pacs), node.referrals()) == (["suspected"], [2])
+    for report in pacs.objects("SR"):
+        report.StudyInstanceUID, report.SOPInstanceUID = edited.StudyInstanceUID, f"{report.SOPInstanceUID}.1"
+        node.receive(report)
+        node.settle()
+    first, second, last = pacs.objects("SR")
+    assert predecessors_of(last) == [second.SOPInstanceUID, f"{first.SOPInstanceUID}.1"]
+
+
+def test_the_later_arrival_is_held_even_if_it_is_decoded_first(node):
+    source = photograph(7)
+    copy = transcoded(photograph(7, PatientID="OTHER"))
+    node.receive(source, copy)
+    with node.store.write() as db:
+        jobs = queue.claim(db, "worker", 2)
+    node.worker.decoders = SimpleNamespace(map=map)
+    node.worker._grade(jobs[::-1])
+    assert [node.case(number).place for number in (1, 2)] == ["chart", "held"]
+
+
+def test_a_study_with_no_patient_id_is_withdrawn_whole(node):
+    node.work(*(photograph(PatientID="", ImageLaterality=eye, **VISIT) for eye in "LR"))
+    corrections.withdraw(node.acting(), Target(study_uid="1.2.3"), "")
+    assert [node.case(number).place for number in (1, 2)] == ["withdrawn"] * 2
 
 
 def test_undoing_a_visits_withdrawal_leaves_an_earlier_one_alone(node):

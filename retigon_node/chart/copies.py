@@ -48,8 +48,9 @@ def _picture(case: Case) -> int:
 
 def _brings_back(case: Case, old: Case) -> bool:
     """Whether it would put a withdrawn result into the same chart again."""
-    same_chart = case.header.identity.chart == old.header.identity.chart and case.header.eye is old.header.eye
-    return same_chart and old.withdrawal is not None and case.received_at > old.withdrawal.signed_at
+    same_chart = case.patient == old.patient or case.header.identity.chart == old.header.identity.chart
+    came_after = old.withdrawal is not None and case.received_at > old.withdrawal.signed_at
+    return same_chart and came_after and case.header.eye is old.header.eye
 
 
 def _doubt(
@@ -115,9 +116,18 @@ class Copies:
         return [other for other in self.of_picture(case) if not _at_odds(case, other)]
 
 
+def may_correct(one: Case, other: Case) -> bool:
+    """Whether they are one picture in records that differ as an archive's correction makes them differ."""
+    if _picture(one) != _picture(other):
+        return False
+    if (one.header.sop_instance_uid, one.frame) == (other.header.sop_instance_uid, other.frame):
+        return True
+    first, second = ((case.header.accession_number, case.header.study_description) for case in (one, other))
+    return one.identity != other.identity or (one.visit_id != other.visit_id and first != second)
+
+
 def corrects(new: Case, old: Case) -> bool:
     """Whether a copy of a photograph is the archive's correction of another, and so takes its place."""
     if _order(new) <= _order(old) or new.withdrawal or old.withdrawal or not new.finding:
         return False
-    same_object = (new.header.sop_instance_uid, new.frame) == (old.header.sop_instance_uid, old.frame)
-    return (new.identity != old.identity or same_object) and (old.silent or not new.silent)
+    return may_correct(new, old) and (old.silent or not new.silent)

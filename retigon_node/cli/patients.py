@@ -191,7 +191,7 @@ def erase(
     say(f"Erased {_line(erased.patient)}. What remains:")
     if erased.copies:
         say(
-            f"- The same pictures under other patients, on this node: case "
+            f"- Their pictures or studies under other identities, here: case "
             f"{', '.join(map(str, erased.copies))}."
         )
     say("- Earlier backups and exports still hold the patient. After restoring one, erase them again.")

@@ -7,15 +7,15 @@ from pydicom import Dataset
 
 from retigon_node.dicom.header import STORAGE_CLASSES, is_own_object, read_header, text
 from retigon_node.dicom.parse import parse
-from retigon_node.dicom.values import first_item
 from retigon_node.errors import UnreadableError, UnsupportedClassError
 from retigon_node.headers import Header
+from retigon_node.intake.own_reports import note_own_report
 from retigon_node.intake.senders import refuse
 from retigon_node.log import describe, log
 from retigon_node.records import Kind, envelope_of
 from retigon_node.services.reconcile import changed
 from retigon_node.settings import Settings
-from retigon_node.store import arrivals, forgetting, outbox, renumbered
+from retigon_node.store import arrivals, forgetting, outbox
 from retigon_node.store.database import Store
 from retigon_node.store.files import start_checksum
 from retigon_node.store.tables.chart import Priority
@@ -59,23 +59,12 @@ def _pixels_checksum(dataset: Dataset) -> Future[str]:
     return start_checksum(text(dataset, "PhotometricInterpretation").encode(), pixels)
 
 
-def _note_own_report(store: Store, dataset: Dataset, header: Header) -> None:
-    if text(dataset, "Modality") not in ("SR", "DOC"):
-        return
-    source = dataset
-    for keyword in ("CurrentRequestedProcedureEvidence", "ReferencedSeries", "ReferencedSOP"):
-        source = first_item(source, f"{keyword}Sequence")
-    with store.write() as db:
-        if not forgetting.is_forgotten(db, header, "", from_archive=True):
-            renumbered.remember(db, header.reference, text(source, "ReferencedSOPInstanceUID"))
-
-
 def accept(store: Store, settings: Settings, data: bytes, origin: Origin) -> Receipt:
     """When this returns, the bytes and the queue row are on disk. Pixels are never decoded here."""
     dataset = parse(data)
     header = read_header(dataset, origin.character_set)
     if is_own_object(dataset):
-        _note_own_report(store, dataset, header)
+        note_own_report(store, dataset, header)
         log.info("own_object_dropped", sender=origin.sender)
         return Receipt(header, is_new=False, is_dropped=True)
     _check(dataset, header)

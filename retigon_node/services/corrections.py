@@ -23,6 +23,10 @@ class Target:
     study_uid: str | None = None
     patient_id: str | None = None
 
+    @property
+    def is_visit(self) -> bool:
+        return self.whole_visit or self.case_id is None
+
 
 @dataclass(frozen=True)
 class Corrected:
@@ -33,41 +37,41 @@ class Corrected:
     """The UID and kind of each object that concerns them, and that a destination has or may have."""
 
 
-def _visit_of_study(db: Db, target: Target) -> Standing:
+def _visits_of_study(db: Db, target: Target) -> list[Standing]:
+    """More than one only where the patient has no ID, so that each photograph is a visit."""
     found = list(facts.standings(db, visits.in_study(db, target.study_uid or "")).values())
     if target.patient_id is not None:
         found = [one for one in found if one.visit.cases[0].header.patient_id == target.patient_id]
     if not found:
-        raise NotFoundError(
-            "No visit has that Study Instance UID" + (" and patient." if target.patient_id else ".")
-        )
+        whose = " and patient" if target.patient_id else ""
+        raise NotFoundError(f"No visit has that Study Instance UID{whose}.")
     found = [one for one in found if any(p.place is not Place.REPLACED for p in one.photographs)] or found
-    if len(found) > 1:
-        cases = ", ".join(
-            f"case {one.visit.cases[0].id} ({one.visit.cases[0].header.patient_id})" for one in found
-        )
-        raise RefusedError(
-            f"That study has arrived under several identities: {cases}. Add --patient, or name a case "
-            f"with --visit."
-        )
-    return found[0]
+    firsts = [one.visit.cases[0] for one in found]
+    if len({case.header.identity for case in firsts}) > 1:
+        cases = ", ".join(f"case {case.id} ({case.header.patient_id or 'no ID'})" for case in firsts)
+        fix = "Add --patient, or name a case with --visit."
+        raise RefusedError(f"That study has arrived under several identities: {cases}. {fix}")
+    return found
 
 
-def _chosen(db: Db, target: Target) -> tuple[Standing, Sequence[Photograph], bool]:
-    """Also whether that is the whole visit."""
+def _chosen(db: Db, target: Target) -> tuple[list[Standing], Sequence[Photograph]]:
     if target.case_id is None:
-        standing = _visit_of_study(db, target)
-        return standing, standing.photographs, True
-    standing, photograph = changeable(db, target.case_id)
-    return (standing, standing.photographs, True) if target.whole_visit else (standing, [photograph], False)
+        found = _visits_of_study(db, target)
+    else:
+        standing, photograph = changeable(db, target.case_id)
+        if not target.whole_visit:
+            return [standing], [photograph]
+        found = [standing]
+    return found, [photograph for standing in found for photograph in standing.photographs]
 
 
-def _corrected(db: Db, standing: Standing, photographs: Sequence[Photograph]) -> Corrected:
+def _corrected(db: Db, found: Sequence[Standing], photographs: Sequence[Photograph]) -> Corrected:
     in_archive = {one.case.header.sop_instance_uid: "photograph" for one in photographs}
-    for made in outbox.listed(db, standing.visit.id, [one.case.id for one in photographs]):
-        if made.may_be_there:
-            in_archive.setdefault(made.uid, made.kind)
-    return Corrected(standing, photographs, in_archive)
+    for standing in found:
+        for made in outbox.listed(db, standing.visit.id, [one.case.id for one in photographs]):
+            if made.may_be_there:
+                in_archive.setdefault(made.uid, made.kind)
+    return Corrected(found[0], photographs, in_archive)
 
 
 def _why_not(photograph: Photograph) -> str:
@@ -80,53 +84,56 @@ def _why_not(photograph: Photograph) -> str:
 
 def withdraw(acting: Acting, target: Target, reason: str, *, dry_run: bool = False) -> Corrected:
     """A photograph that arrives later in a withdrawn visit is held."""
-    reason = free_text(reason)
+    scope = WHOLE_VISIT if target.is_visit else "reviewer"
+    decision = Decision(verdict=None, signer=f"{acting.actor}^", comment=free_text(reason), selection=scope)
     with acting.store.write(dry_run=dry_run) as db:
-        standing, chosen, whole = _chosen(db, target)
+        found, chosen = _chosen(db, target)
+        visit, visit_ids = found[0].visit, [standing.visit.id for standing in found]
         photographs = [
             one for one in chosen if one.place not in (Place.WITHDRAWN, Place.DUPLICATE, Place.REPLACED)
         ]
-        if not photographs and (not whole or standing.visit.withdrawn_at or chosen[0].replaced_by):
+        if not photographs and (not target.is_visit or visit.withdrawn_at or chosen[0].replaced_by):
             raise RefusedError(_why_not(chosen[0]))
         # The copies that these replaced would otherwise stand again.
         covered = [case.id for one in photographs for case in (one.case, *one.replaces)]
-        scope = WHOLE_VISIT if whole else "reviewer"
-        decision = Decision(verdict=None, signer=f"{acting.actor}^", comment=reason, selection=scope)
-        results.add_decision(db, standing.visit.id, covered, decision, acting.actor)
-        if whole:
-            results.set_visit_withdrawn(db, standing.visit.id, withdrawn=True)
-        history.audit(
-            db, acting.actor, "withdrawn", "with its visit" if whole else "", covered or [chosen[0].case.id]
-        )
-        recalling = outbox.recalling(db, patients.visits_of(db, standing.visit.patient), covered)
-        changed(db, acting.settings, [standing.visit.id, *recalling], acting.actor)
-        return _corrected(db, standing, photographs)
+        results.add_decision(db, visit.id, covered, decision, acting.actor)
+        if target.is_visit:
+            results.set_visits_withdrawn(db, visit_ids, withdrawn=True)
+        detail = "with its visit" if target.is_visit else ""
+        history.audit(db, acting.actor, "withdrawn", detail, covered or [chosen[0].case.id])
+        recalling = outbox.recalling(db, patients.visits_of(db, visit.patient), covered)
+        changed(db, acting.settings, [*visit_ids, *recalling], acting.actor, doubts=True)
+        return _corrected(db, found, photographs)
 
 
 def restore(acting: Acting, target: Target, *, dry_run: bool = False) -> Corrected:
-    """What stood before stands again, signature and referral included, in new objects that cite the
-    withdrawal.
+    """What stood before stands again, signature and referral included, in objects that cite the withdrawal.
     """
     with acting.store.write(dry_run=dry_run) as db:
-        standing, chosen, whole = _chosen(db, target)
-        if whole and standing.visit.withdrawn_at:  # What had been withdrawn by itself stays so.
-            chosen = [
-                p for p in chosen if not p.case.withdrawal or p.case.withdrawal.selection == WHOLE_VISIT
-            ]
-        withdrawn = [one.case for one in chosen if one.case.withdrawal]
-        if not withdrawn and not (whole and standing.visit.withdrawn_at):
+        found, chosen = _chosen(db, target)
+        visit_ids = [standing.visit.id for standing in found]
+        as_a_whole = target.is_visit and any(standing.visit.withdrawn_at for standing in found)
+        # Restoring a visit leaves alone what had been withdrawn by itself.
+        photographs = [
+            one
+            for one in chosen
+            if one.case.withdrawal and (one.case.withdrawal.selection == WHOLE_VISIT or not as_a_whole)
+        ]
+        if not photographs and not as_a_whole:
             raise RefusedError("Nothing there is withdrawn.")
-        together = {(case.withdrawal, case.picture) for case in withdrawn}
-        copies = [case for case in standing.visit.relatives if (case.withdrawal, case.picture) in together]
+        withdrawn = [one.case for one in photographs]
+        together = {(case.withdrawal, case.picture) for case in withdrawn if case.picture}
+        relatives = (case for standing in found for case in standing.visit.relatives)
+        copies = [case for case in relatives if (case.withdrawal, case.picture) in together]
         restored = [case.id for case in (*withdrawn, *copies)]
         results.restore(db, restored)
-        if whole:
-            results.set_visit_withdrawn(db, standing.visit.id, withdrawn=False)
+        if as_a_whole:
+            results.set_visits_withdrawn(db, visit_ids, withdrawn=False)
         if ungraded := [case.id for case in withdrawn if case.file and not case.finding]:
             queue.enqueue(db, ungraded, acting.actor, "queued")
-        history.audit(db, acting.actor, "restored", case_ids=restored or [standing.visit.cases[0].id])
-        changed(db, acting.settings, [standing.visit.id], acting.actor)
-        return _corrected(db, standing, [one for one in chosen if one.case.withdrawal])
+        history.audit(db, acting.actor, "restored", case_ids=restored or [chosen[0].case.id])
+        changed(db, acting.settings, visit_ids, acting.actor, doubts=True)
+        return _corrected(db, found, photographs)
 
 
 def confirm(acting: Acting, case_ids: Sequence[int], *, confirmed: bool = True) -> list[Photograph]:

@@ -9,7 +9,7 @@ from retigon_node.services.acting import Acting, free_text
 from retigon_node.services.patients import Naming, Patient, read_patient, resolve
 from retigon_node.services.reconcile import changed
 from retigon_node.settings import Settings
-from retigon_node.store import facts, forgetting, history, outbox
+from retigon_node.store import facts, forgetting, history, outbox, visits
 from retigon_node.store.database import Db, Store
 from retigon_node.store.sql import DAY, search_key
 
@@ -21,7 +21,7 @@ class Erased:
     remains: dict[str, list[str]]
     """The studies of which each destination has, or may have, something."""
     copies: list[int]
-    """Other patients' cases that show the same pictures."""
+    """Other patients' cases that show the same pictures, or are in the same studies."""
     unscrubbed: str | None = None
     """Why SQLite's log may still hold some of it, if it may."""
 
@@ -59,7 +59,11 @@ def erase(acting: Acting, naming: Naming, reason: str, *, dry_run: bool = False)
             case for one in patient.visits for case in one.visit.relatives if case.patient != patient.id
         ]
         pictures = {case.picture for one in patient.visits for case in one.visit.cases} - {None}
-        copies = sorted({case.id for case in related if case.picture in pictures})
+        studies = {one.visit.cases[0].header.study_uid for one in patient.visits}
+        beside = {other for study in studies for other in visits.in_study(db, study)} - set(visit_ids)
+        copies = sorted(
+            {case.id for case in related if case.picture in pictures}.union(facts.cases_of(db, beside))
+        )
         erased = Erased(patient, _remains(db, patient), copies)
         if dry_run:
             return erased

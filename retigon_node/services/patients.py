@@ -93,7 +93,7 @@ def show(acting: Acting, naming: Naming) -> Patient:
 def _announce(db: Db, acting: Acting, action: str, detail: str, *concerned: int) -> None:
     visit_ids = [visit_id for patient in concerned for visit_id in patients.visits_of(db, patient)]
     history.audit(db, acting.actor, action, detail, facts.cases_of(db, visit_ids))
-    changed(db, acting.settings, visit_ids, acting.actor)
+    changed(db, acting.settings, visit_ids, acting.actor, doubts=True)
 
 
 def _pair(db: Db, old: Naming, into: Naming) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from retigon_node.chart.copies import may_correct
 from retigon_node.chart.formats import PHOTOGRAPHS
 from retigon_node.chart.plan import WITHDRAWN, Missing, Plan, plan
 from retigon_node.chart.standing import Place, Standing
@@ -30,11 +31,8 @@ class Reconciled:
 
 def planned(db: Db, settings: Settings, standing: Standing) -> Plan:
     visit = standing.visit
-    # Only a correction, which has another identity or the same UID, shares objects with another visit.
-    uids, identity = {case.header.sop_instance_uid for case in visit.cases}, visit.cases[0].identity
-    sharing = (
-        one for one in visit.relatives if one.identity != identity or one.header.sop_instance_uid in uids
-    )
+    # Only a correction shares objects with another visit, but one that was undone since does too.
+    sharing = (old for old in visit.relatives if any(may_correct(old, case) for case in visit.cases))
     sent = outbox.sent(db, {visit.id, *(case.visit_id for case in sharing)})
     recalled = facts.cases_by_id(db, [case_id for one in sent for case_id in one.recalls])
     disowned = {case.id for case in recalled if case.withdrawal or case.patient not in (visit.patient, 0)}
@@ -98,10 +96,17 @@ def reconcile(
 
 
 def changed(
-    db: Db, settings: Settings, visit_ids: Iterable[int], actor: str, priority: Priority = Priority.LIVE
+    db: Db,
+    settings: Settings,
+    visit_ids: Iterable[int],
+    actor: str,
+    priority: Priority = Priority.LIVE,
+    *,
+    doubts: bool = False,
 ) -> None:
-    """Call in the transaction that writes a fact about these visits. Their relatives follow.
+    """Call in the transaction that writes a fact about these visits. Copies of their pictures follow.
 
+    With `doubts`, for a fact that can raise or end a hold, so do the cases that only share a UID with them.
     A worker always looks again, since it knows the settings that the node is running with.
     """
     direct, related = dict.fromkeys(visit_ids), set()
@@ -113,7 +118,9 @@ def changed(
         return done.standing
 
     for visit_id in direct:
-        related |= {case.visit_id for case in bring_up_to_date(visit_id).visit.relatives}
+        visit = bring_up_to_date(visit_id).visit
+        pictures = {case.picture for case in visit.cases if case.picture}
+        related |= {case.visit_id for case in visit.relatives if doubts or case.picture in pictures}
     others = sorted(related - set(direct))
     for visit_id in others[:AT_ONCE]:
         bring_up_to_date(visit_id)

@@ -41,8 +41,10 @@ def restore(db: Connection, case_ids: Collection[int]) -> None:
     _set(db, case_ids, withdrawal_id=None)
 
 
-def set_visit_withdrawn(db: Connection, visit_id: int, *, withdrawn: bool) -> None:
-    db.execute(update(visits).where(visits.c.id == visit_id).values(withdrawn_at=NOW if withdrawn else None))
+def set_visits_withdrawn(db: Connection, visit_ids: Collection[int], *, withdrawn: bool) -> None:
+    db.execute(
+        update(visits).where(visits.c.id.in_(visit_ids)).values(withdrawn_at=NOW if withdrawn else None)
+    )
 
 
 def confirm(db: Connection, case_ids: Collection[int], *, confirmed: bool = True) -> None:

@@ -27,6 +27,7 @@ _SAME_BYTES = (
     .where(_earlier("pixels_sha256"))
     .union(select(cases.c.id, cases.c.frame, false()).where(_earlier("sop_instance_uid")))
 )
+_FILE = update(cases).where(cases.c.id == bindparam("case"))
 _own = cases.alias("own")
 _OTHERS = (
     select(cases.c.id, cases.c.cells, (cases.c.visit_id == _own.c.visit_id).label("same_visit"))
@@ -66,13 +67,15 @@ def _unite(db: Connection, group: str, newcomer: int, others: Sequence[int]) -> 
     return True
 
 
-def link(db: Connection, newcomer: int, *, same_picture: Sequence[int], same_uid: Sequence[int] = ()) -> None:
+def link(db: Connection, case_id: int, *, same_picture: Sequence[int], same_uid: Sequence[int] = ()) -> None:
+    """The later to arrive is the newcomer, unless it has a result already. Relatives keep their order."""
     if same_picture:
-        _unite(db, "picture_id", newcomer, same_picture)
-    # Cases that were already related keep their order: the one graded first need not be the one that came
-    # first.
-    if (same_picture or same_uid) and _unite(db, "family_id", newcomer, [*same_picture, *same_uid]):
-        db.execute(update(cases).where(cases.c.id == newcomer).values(recognised_at=NOW))
+        _unite(db, "picture_id", case_id, same_picture)
+    if (others := [*same_picture, *same_uid]) and _unite(db, "family_id", case_id, others):
+        overtook = cases.c.id.in_(others) & (cases.c.id > case_id) & cases.c.analysis_id.is_(None)
+        later = set(db.scalars(select(cases.c.id).where(overtook)))
+        newcomers = later if later == set(others) else later | {case_id}
+        db.execute(update(cases).where(cases.c.id.in_(newcomers)).values(recognised_at=NOW))
 
 
 def link_arrival(db: Connection, instance_id: int, case_ids: Sequence[int], pixels: str, uid: str) -> None:
@@ -86,8 +89,12 @@ def link_arrival(db: Connection, instance_id: int, case_ids: Sequence[int], pixe
         link(db, case_id, same_picture=same_picture, same_uid=same_uid)
 
 
+def file_picture(db: Connection, case_id: int, cells: bytes, bucket: int | None) -> None:
+    db.execute(_FILE, {"case": case_id, "cells": cells, "bucket": bucket})
+
+
 def candidates(db: Connection, case_id: int, buckets: Sequence[int]) -> list[Candidate]:
-    """The graded cases that may be copies of this one: in these buckets, or related to it within its visit.
+    """The decoded cases that may be copies of this one: in these buckets, or related to it within its visit.
     """
     rows = db.execute(_CANDIDATES, {"case": case_id, "buckets": list(buckets)})
     return sorted({Candidate(*row) for row in rows})

@@ -23,6 +23,7 @@ from retigon_node.store.queue import Building, Grading
 from retigon_node.store.wake import Topic
 from retigon_node.worker.building import Workshop
 from retigon_node.worker.pixels import Pixels
+from retigon_node.worker.recognising import recognise
 from retigon_node.worker.recording import Graded, Recorder
 
 CRASHED = "the pixels crash the decoder"
@@ -107,8 +108,15 @@ class Worker:
                 raise
 
     def _open(self, job: Grading) -> Subject | None:
+        """None if there is nothing to grade: it has failed, or is a duplicate."""
         if job.lease.crashes >= MAX_CRASHES:
             return Subject(None, job.case.header, CRASHED)
         with self._guard(GRADING, [job.lease]):
-            return self.pixels.subject(job.case)
+            subject = self.pixels.subject(job.case)
+            if (
+                job.case.has_pixels
+                or not subject.photo
+                or recognise(self.store, self.settings, job, subject.photo)
+            ):
+                return subject
         return None

@@ -1,11 +1,10 @@
-"""Commits an analysis: the fact, what it shows about copies, and its first objects, in one transaction."""
+"""Commits an analysis: the fact and its first objects, in one transaction."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from retigon_node import likeness
 from retigon_node.chart.contents import PhotographContent
-from retigon_node.chart.facts import Case, CaseState
+from retigon_node.chart.facts import CaseState
 from retigon_node.chart.formats import FORMATS, Scope
 from retigon_node.chart.plan import WITHDRAWN, Missing
 from retigon_node.chart.standing import Standing
@@ -14,11 +13,10 @@ from retigon_node.images import Photo
 from retigon_node.log import log
 from retigon_node.records import Kind, Result
 from retigon_node.services.reconcile import changed, reconcile
-from retigon_node.store import arrivals, facts, history, queue, results, twins, visits
+from retigon_node.store import queue, results, visits
 from retigon_node.store.database import Db
 from retigon_node.store.outbox import Made
 from retigon_node.store.queue import Grading
-from retigon_node.store.tables.chart import Priority
 from retigon_node.worker.building import Stock, Workshop
 
 
@@ -28,15 +26,6 @@ class Graded:
     finding: Finding
     photo: Photo | None
     seconds: float
-
-
-def _is_encoding_of(case: Case, other: Case) -> bool:
-    """Given the same picture: nothing differs but the bytes of the pixels."""
-
-    def place(one: Case) -> tuple[object, ...]:
-        return one.visit_id, one.header.sop_instance_uid, one.header.eye, one.frame
-
-    return place(case) == place(other)
 
 
 class Recorder:
@@ -73,8 +62,6 @@ class Recorder:
         if was_an_eye and graded.finding.outcome is Outcome.DECLINED:
             # What was once taken for an eye must not end in silence.
             graded = replace(graded, finding=replace(graded.finding, outcome=Outcome.UNGRADABLE))
-        cells = likeness.cells_of(graded.photo) if graded.photo else None
-        near = likeness.buckets_near(cells) if cells and not case.has_pixels else []
         with self.workshop.stock() as stock:
             ahead = self._build_ahead(stock, graded)
 
@@ -88,9 +75,7 @@ class Recorder:
                 if not (now := queue.still_held(db, lease)):
                     log.warning("claim_lost", case=case.id)
                     return
-                if cells and not case.has_pixels and self._link_copies(db, graded.job, now, cells, near):
-                    return
-                self._add_analysis(db, graded, now, cells)
+                self._add_analysis(db, graded, now)
                 done = reconcile(db, self.settings, case.visit_id, lease.holder, supply)
                 stock.kept = done.entered
                 for name, delay in done.jobs.items():
@@ -99,7 +84,7 @@ class Recorder:
                     changed(db, self.settings, [old.visit_id for old in replaced], lease.holder)
         log.info("finished", case=case.id, outcome=graded.finding.outcome.value)
 
-    def _add_analysis(self, db: Db, graded: Graded, now: queue.Held, cells: bytes | None) -> None:
+    def _add_analysis(self, db: Db, graded: Graded, now: queue.Held) -> None:
         case, lease = graded.job.case, graded.job.lease
         analysis_id = results.add_analysis(db, case, graded.finding, graded.seconds, lease.holder)
         values: dict[str, object] = {"analysis_id": analysis_id, "shadow_analysis_id": None}
@@ -109,25 +94,5 @@ class Recorder:
                 values = {"shadow_analysis_id": analysis_id}
             elif not now.released:
                 values["silent"] = True
-        if cells and not case.has_pixels:
-            values |= {"cells": cells, "bucket": likeness.bucket(cells)}
         queue.finish(db, lease, CaseState.DONE, **values)
         visits.note_change(db, case.visit_id)
-
-    def _link_copies(self, db: Db, job: Grading, now: queue.Held, cells: bytes, near: list[int]) -> bool:
-        """True for a duplicate: of two encodings of one photograph, whichever is committed second."""
-        case, holder = job.case, job.lease.holder
-        candidates = twins.candidates(db, case.id, near)
-        copies = [other for other in candidates if likeness.same_picture(other.cells, cells)]
-        same_visit = facts.cases_by_id(db, [other.id for other in copies if other.same_visit])
-        if original := next((other for other in same_visit if _is_encoding_of(case, other)), None):
-            queue.finish(db, job.lease, CaseState.DUPLICATE, duplicate_of=original.id)
-            history.record(db, [case.id], holder, "duplicate", f"of case {original.id}")
-            if not now.silent:
-                arrivals.make_live(db, [original.id], holder, Priority.LIVE)
-            changed(db, self.settings, [case.visit_id], holder)
-            log.info("duplicate", case=case.id, of=original.id)
-            return True
-        if near:
-            twins.link(db, case.id, same_picture=[other.id for other in copies[: twins.MAX_LINKS]])
-        return False

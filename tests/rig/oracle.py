@@ -44,8 +44,9 @@ class Oracle:
     def doubted_by(self, one):
         earlier = (other for other in self.sent[: self.sent.index(one)] if not other.withdrawal)
         twins = (other for other in earlier if other.picture == one.picture or other.uid == one.uid)
-        label = (one.picture, one.patient_id, one.eye)
-        retracted = (p for p in self.sent if p.withdrawal and (p.picture, p.patient_id, p.eye) == label)
+        retracted = (
+            p for p in self.sent if p.withdrawal and p.picture == one.picture and self._agree(one, p)
+        )
         return [p for p in twins if not self._agree(one, p)] + [
             p for p in retracted if p.withdrawal < one.arrived
         ]
