@@ -182,6 +182,8 @@ def test_blind_labels_are_exported_as_a_random_sample(either, tmp_path):
     either.cli("review", "export", "--out", table := tmp_path / "labels.csv")
     rows = sorted((row.chosen_by_model, row.label, row.path.is_file()) for row in read_photos(table))
     assert rows == [(False, False, True), (False, True, True), (True, False, True)]
+    either.cli("review", "export", "--blind", "--out", table)
+    assert [row.chosen_by_model for row in read_photos(table)] == [False, False]
 
 
 def test_the_programmes_figures_are_of_the_period(either):
@@ -193,7 +195,7 @@ def test_the_programmes_figures_are_of_the_period(either):
     either.work(of("Eden", "PLAIN"), silent=True)
     for case, verdict in [(1, "glaucoma_suspected"), (3, "glaucoma_suspected"), (3, "no_glaucoma")]:
         either.sign(case, Outcome(verdict))
-    referrals.record_for_case(either.acting(), 1, Entry(Step.SEEN, "", Diagnosis.GLAUCOMA))
+    either.cli("review", "referred", "1", "Examined", "--step", "seen", "--diagnosis", "glaucoma")
     figures = programme.figures(either.acting(), date(2027, 1, 1), date(2027, 1, 2))
     assert (*vars(figures.screened).values(), figures.silent.photographs) == (3, 3, 4, 1)
     assert [(one.h, one.n) for one in figures.ungradable.values()] == [(1, 3), (0, 2)]
