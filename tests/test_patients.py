@@ -14,7 +14,7 @@ from retigon_node.store.tables import metadata
 from retigon_node.store.tables.chart import Priority
 from tests.rig.basics import free_port, wait_for
 from tests.rig.pacs import standing
-from tests.rig.photographs import content, photograph, transcoded
+from tests.rig.photographs import content, photograph, shot, transcoded
 
 POSITIVE = {"StationName": "SUSPECTS"}
 ANNA = {"PatientID": "Z4711", "PatientName": "Quellmalz^Anna", "PatientBirthDate": "19600412"}
@@ -100,6 +100,38 @@ def test_silence_and_a_booking_carry_over_a_corrected_name(either, pacs):
     assert [one.PatientName for one in standing(pacs.objects("SR"))] == ["Quellmalz^Ana"]
     shown = either.json("patients", "show", "Z4711")
     assert (shown["patient_name"], len(shown["identities"]), len(shown["visits"])) == ("Quellmalz, Ana", 2, 4)
+
+
+def test_catching_up_after_a_restore_replaces_the_lost_reports(new_node, orthanc, cameras):
+    lost, restored = (
+        new_node(destinations=[orthanc.destination(send=["sr"])], cameras=cameras) for _ in "ab"
+    )
+    orthanc.knows("RETIGON", restored.port)
+    orthanc.put(reported := photograph(PatientID="A", **POSITIVE))
+    orthanc.put(photograph(PatientID="B"))
+    lost.work(reported)
+    lost.settle()
+    restored.sql("UPDATE node SET delivery_paused = TRUE")
+    restored.cli("backfill", "--since", "2027-01-02", "--until", "2027-01-02", "--live", "--skip-reported")
+    restored.cli("backfill", "--since", "2027-01-02", "--until", "2027-01-02")
+    restored.work()
+    [silent] = restored.json("cases", "list", "--silent")
+    restored.cli("release", silent["id"])
+    restored.cli("resume")
+    restored.settle()
+    stands = sorted(told(orthanc.objects(Modality="SR")))
+    assert stands == [("A", "suspected", "UNVERIFIED"), ("B", "no_glaucoma", "UNVERIFIED")]
+    assert restored.referrals() == [silent["id"]]
+
+
+def test_a_confirmed_side_and_its_signature_carry_over_a_merge(node):
+    node.work(photograph(shot(1, "L"), ImageLaterality="R", PatientID="A"))
+    assert node.case(1).hold is Hold.WRONG_SIDE
+    node.cli("cases", "acknowledge", "1")
+    node.sign(1, Outcome.GLAUCOMA_SUSPECTED)
+    node.work(photograph(shot(1, "L"), ImageLaterality="R", PatientID="B"))
+    merge(node, "A", "B")
+    assert (node.case(2).place, node.case(2).result.outcome) == ("chart", Outcome.GLAUCOMA_SUSPECTED)
 
 
 def test_silence_outlasts_a_second_correction(node, pacs):

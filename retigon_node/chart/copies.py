@@ -95,7 +95,11 @@ class Copies:
             uid = case.header.sop_instance_uid
             alike = (labelled[_picture(case)], labelled[uid])
             doubt = _doubt(case, alike[0].values(), alike[1].values(), withdrawn[_picture(case)])
-            if doubt and not case.confirmed:
+            if (
+                doubt
+                and not case.confirmed
+                and not (doubt.hold is Hold.WRONG_SIDE and self._side_is_vouched(case))
+            ):
                 self.doubts[case.id] = doubt
             else:
                 self._pictures[_picture(case)].append(case)
@@ -105,6 +109,13 @@ class Copies:
                 case
             ):
                 self.reused_uids.add(case.id)
+
+    def _side_is_vouched(self, case: Case) -> bool:
+        """Whether a person has confirmed or signed an earlier copy with the same patient and eye."""
+        same = (
+            old for old in self._pictures[_picture(case)] if not old.withdrawal and not _at_odds(old, case)
+        )
+        return any(old.confirmed or old.signature for old in same)
 
     def of_picture(self, case: Case) -> list[Case]:
         """The case itself, then every other copy that is not in doubt, whoever it is filed under."""

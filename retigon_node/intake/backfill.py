@@ -12,7 +12,7 @@ from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelGet as GE
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelMove as MOVE
 
 from retigon_node.dicom.build import item
-from retigon_node.dicom.header import STORAGE_CLASSES
+from retigon_node.dicom.header import RESULT_CLASSES, STORAGE_CLASSES
 from retigon_node.dicom.internals import take_objects
 from retigon_node.dicom.network import TRANSFER_SYNTAXES, associate
 from retigon_node.dicom.values import text
@@ -82,7 +82,12 @@ def _is_own(series: Dataset) -> bool:
 
 
 class Backfill:
-    """With `skip_reported`, a study in which the archive holds an object of a retigon-node is left out."""
+    """With `skip_reported`, a study in which the archive holds an object of a retigon-node is left out.
+
+    While delivery is paused after a restore, the node's own reports are fetched too, so that it can name
+    those
+    that the backup knows nothing of.
+    """
 
     def __init__(
         self,
@@ -100,6 +105,8 @@ class Backfill:
         )
         self.origin = Origin(f"backfill:{archive.name}", Priority.BULK, silent, next(as_sender, None))
         self.skip_reported, self.studies_skipped = skip_reported, 0
+        with store.read() as db:
+            self.after_restore = health.identity(db).delivery_paused
         self.stored: list[int] = []
         """The status of each object of the retrieval in hand."""
         self.stack = ExitStack()
@@ -119,7 +126,8 @@ class Backfill:
             contexts += [
                 build_context(kind, syntax) for kind in STORAGE_CLASSES for syntax in TRANSFER_SYNTAXES
             ]
-            roles = [build_role(kind, scp_role=True) for kind in STORAGE_CLASSES]
+            contexts += [build_context(kind) for kind in RESULT_CLASSES]
+            roles = [build_role(kind, scp_role=True) for kind in (*STORAGE_CLASSES, *RESULT_CLASSES)]
         self.association = associate(self.settings.listener.ae_title, self.archive, contexts, roles=roles)
         take_objects(self.association, self._take)
         self.association.dimse_timeout = RETRIEVE_SECONDS
@@ -156,7 +164,7 @@ class Backfill:
         return self._studies(keys, first, middle) + self._studies(keys, middle, last)
 
     def find(self, dates: str, patient: str, modalities: Sequence[str]) -> Iterator[Series]:
-        """The series of these modalities, but not the node's own. Raises `PeerError`."""
+        """The series of these modalities. Raises `PeerError`."""
         seen = set()
         for modality in modalities:
             for study in self._studies(
@@ -172,7 +180,8 @@ class Backfill:
                     self.studies_skipped += 1
                     continue
                 for series in held:
-                    if text(series, "Modality") in modalities and not _is_own(series):
+                    reports = ("SR", "DOC") if self.after_restore else ()
+                    if text(series, "Modality") in (reports if _is_own(series) else modalities):
                         count = text(series, "NumberOfSeriesRelatedInstances").strip()
                         yield Series(
                             study_uid, text(series, "SeriesInstanceUID"), text(study, "StudyDate"), count

@@ -1,7 +1,7 @@
-"""The node's own reports that an archive has copied under new UIDs, as it may when it corrects a study.
+"""The node's own reports that an archive holds under UIDs that the node does not know.
 
-They come back with the study. The next report on the copied photograph names them, or they would stand for
-ever.
+An archive may copy them when it corrects a study, and a restore loses those made after the backup. The next
+report on the photograph names them, or they would stand for ever.
 """
 
 from collections.abc import Collection

@@ -13,7 +13,7 @@ from retigon_node.chart.standing import Standing
 from retigon_node.errors import DamagedFileError
 from retigon_node.headers import Reference
 from retigon_node.images import Photo
-from retigon_node.records import Result, reference_in
+from retigon_node.records import Kind, Result, reference_in
 from retigon_node.reports.document import Site
 from retigon_node.services.reconcile import planned, reconcile
 from retigon_node.settings import Settings
@@ -40,14 +40,17 @@ class Stock:
 
 
 def _predecessors(db: Db, standing: Standing, missing: Missing) -> tuple[Reference, ...]:
-    """The DICOM objects that it replaces, with any copies that the archive has made of earlier reports."""
-    own = [reference_in(uid, envelope) for uid, envelope in outbox.addresses(db, missing.replaces)]
-    copies = [case for case in standing.visit.cases if case.picture and missing.case_id in (None, case.id)]
-    if not copies or missing.format.scope is Scope.REJECTION:
-        return tuple(own)
-    same = (case for case in (*copies, *standing.visit.relatives) if case.picture == copies[0].picture)
-    sources = {case.header.sop_instance_uid for case in same} if missing.case_id else {""}
-    return (*own, *renumbered.in_study(db, copies[0].header.study_uid, sources))
+    """The DICOM objects that it replaces, with those of the node's that only the archive knows of."""
+    known = [reference_in(uid, envelope) for uid, envelope in outbox.addresses(db, missing.replaces)]
+    case = standing.photograph(missing.case_id).case if missing.case_id else standing.visit.cases[0]
+    if missing.format.scope is Scope.REJECTION or (missing.case_id and case.header.frames > 1):
+        return tuple(known)
+    copies = (other for other in standing.visit.relatives if case.picture and other.picture == case.picture)
+    sources = {one.header.sop_instance_uid for one in (case, *copies)} if missing.case_id else {""}
+    unknown = (
+        renumbered.in_study(db, case.header.study_uid, sources) if missing.kind is not Kind.IMAGE else []
+    )
+    return (*known, *unknown)
 
 
 class Workshop:
