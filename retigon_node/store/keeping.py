@@ -63,10 +63,12 @@ def copy_rows(source: Connection, target: Connection) -> None:
     for table in metadata.sorted_tables:
         # A patient can have been merged into a later one, which has to be there first.
         columns = [column for column in table.c if column is not patients.c.merged_into]
-        rows = source.execute(select(*columns).order_by(table.c.id), execution_options={"yield_per": PAGE})
+        rows = source.execute(
+            select(*columns).order_by(*table.primary_key), execution_options={"yield_per": PAGE}
+        )
         for page in rows.mappings().partitions(PAGE):
             target.execute(insert(table), [dict(row) for row in page])
-        if target.dialect.name == "postgresql":
+        if target.dialect.name == "postgresql" and "id" in table.c:
             sequence = func.pg_get_serial_sequence(table.name, "id")
             target.execute(select(func.setval(sequence, func.coalesce(func.max(table.c.id), 0) + 1, False)))
     for merged in source.execute(select(patients).where(patients.c.merged_into.is_not(None))).all():

@@ -147,7 +147,9 @@ class FaultRun:
                     frozen.add(worker)
             return self.watch.stalls > seen
 
-        self.node.receive(photograph(shot(10**6 + seen), PatientID=f"waits {seen}"))
+        is_seen()
+        waits = photograph(shot(10**6 + seen), PatientID="waits")
+        wait_for(lambda: self.node.send(waits) == [0], 600, 0.2)
         wait_for(lambda: is_seen() or not self.watch.pending(), 120 + 2 * self.watch.minute, 0.5)
         for worker in frozen:
             with suppress(psutil.Error):
@@ -257,7 +259,16 @@ class FaultRun:
                 camera.result()
 
     def drain(self):
-        wait_for(lambda: self.watch.pending() == set(), 180 + len(self.acknowledged) / 5, 0.3)
+        try:
+            wait_for(
+                lambda: self.watch.pending() == set(),
+                2 * self.watch.minute + 60 + len(self.acknowledged) / 5,
+                0.3,
+            )
+        except AssertionError as error:
+            said = self.node.cli("status", code=None).stdout
+            error.add_note(f"Left: {self.watch.pending()}\n{said}\n{self.node.log[-3000:]}")
+            raise
 
     def audit(self):
         """How often each promise was broken."""
