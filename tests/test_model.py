@@ -93,13 +93,19 @@ def test_the_gate_says_what_the_photographer_should_do(model, spoil, faults):
     assert finding.reason in faults
 
 
+@pytest.mark.parametrize("surround", ["on white", "on dark blue", "on a printed page"])
+def test_a_failed_photograph_on_a_surround_is_not_declined(model, surround):
+    failed = changes.HARMLESS[surround](behind_a_cataract(retina(600), 0.04))
+    assert examine(model, failed).outcome is Outcome.UNGRADABLE
+
+
 def test_an_eye_with_rings_drawn_in_gets_no_verdict(model):
     assert examine(model, changes.with_rings(EYE, examine(model, EYE).disc)).reason == Fault.DRAWN_ON
 
 
 @pytest.mark.parametrize("name", ["coffee", "chelsea", "logo", "text"])
-def test_a_picture_of_something_else_gets_no_score(model, name):
-    assert examine(model, Image.fromarray(getattr(data, name)())).probability is None
+def test_a_picture_of_something_else_is_declined(model, name):
+    assert examine(model, Image.fromarray(getattr(data, name)())).outcome is Outcome.DECLINED
 
 
 @given(st.integers(1, 300), st.integers(1, 300), st.integers(0, 2**32))

@@ -151,7 +151,9 @@ def suggests_an_eye(located: Located, fault: Fault) -> bool:
     """Whether a refused picture may be a failed fundus photograph, rather than something else entirely."""
     if fault is Fault.STRIP:
         return True
-    fundus = located.whole[Sign.FUNDUS] >= 0
+    # Any patch of colour looks somewhat like a fundus once all around it is black. So does a dense cataract.
+    doubtful = located.framed and located.whole[Sign.HAZY] < 3
+    fundus = located.whole[Sign.FUNDUS] >= (4 if doubtful else 0)
     if located.sees_the_eye:
         return fundus or fault is Fault.DARK or located.field.is_round
     return fault is not Fault.NOT_FUNDUS and (

@@ -101,6 +101,8 @@ class Located:
     cup: Region | None = None
     pose: Pose = UPRIGHT
     several: bool = False
+    framed: bool = False
+    """Whether a lit surround was blackened."""
 
     @property
     def sees_the_eye(self) -> bool:
@@ -163,7 +165,7 @@ def _search_eye(photo: Photo, lit: Field, spec: SegmenterSpec) -> Search:
         return Located(pixels, lit, whole.logits(), {}, several=True)
 
     glimpse = whole.disc()
-    located = Located(pixels, lit, whole.logits(), {}, glimpse=glimpse)
+    located = Located(pixels, lit, whole.logits(), {}, glimpse=glimpse, framed=pixels is not photo.pixels)
     guess = glimpse.around(1) if glimpse else whole.likeliest_disc()
     if not guess:
         return located
