@@ -41,6 +41,7 @@ def graded(rows, bundle):
             "scored": finding.probability is not None,
             "reason": finding.reason,
             "eye_seen": finding.eye_seen,
+            "eye_likely": finding.eye_likely,
         }
 
 
@@ -55,6 +56,8 @@ def report(photos):
     told = sided[sided.eye_seen.notna()]
     share("Side told", sided.eye_seen.notna())
     share("Side right, of those", told.eye_seen == told.eye)
+    share("Held, if labelled as the other eye", sided.eye_likely == sided.eye)
+    share("Held, though rightly labelled", sided.eye_likely.notna() & (sided.eye_likely != sided.eye))
     share("Declined", photos.balanced == Outcome.DECLINED)
 
     odir = photos[photos.source == "odir"]

@@ -121,6 +121,8 @@ class Finding:
     saliency: Saliency | None = None
     eye_seen: Eye | None = None
     """The side that the pixels show, if the model is sure of it."""
+    eye_likely: Eye | None = None
+    """The same on weaker evidence. It is never shown, but a header that contradicts it is in doubt."""
 
     def summary(self) -> dict[str, Any]:
         """The public JSON form."""

@@ -106,7 +106,7 @@ def test_each_eye_has_its_own_values():
     [
         replace(RIGHT, silent=True),
         replace(RIGHT, withdrawal=decision(None)),
-        replace(RIGHT, finding=finding(SUSPECTED, eye_seen=Eye.LEFT)),
+        replace(RIGHT, finding=finding(SUSPECTED, eye_likely=Eye.LEFT)),
     ],
     ids=["silent", "withdrawn", "held"],
 )

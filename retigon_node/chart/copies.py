@@ -17,7 +17,7 @@ class Hold(StrEnum):
     OTHER_PATIENT = "the same picture arrived under another patient"
     OTHER_EYE = "the same picture arrived as the other eye"
     UID_RETURNED = "this instance UID arrived before with another patient or eye"
-    WRONG_SIDE = "the photograph shows the other eye than its header names"
+    WRONG_SIDE = "the photograph seems to show the other eye than its header names"
     WITHDRAWN_BEFORE = "the same picture was withdrawn from this patient's chart"
     ORPHANED = "it repeats a photograph of a patient who has been erased"
     VISIT_WITHDRAWN = "it arrived in a visit that had been withdrawn"
@@ -65,7 +65,7 @@ def _doubt(
     for other in withdrawn:
         if _brings_back(case, other):
             return Doubt(Hold.WITHDRAWN_BEFORE, other)
-    if case.finding and not case.signature and _opposite(case.finding.eye_seen, case.header.eye):
+    if case.finding and not case.signature and _opposite(case.finding.eye_likely, case.header.eye):
         return Doubt(Hold.WRONG_SIDE)
     if case.after_withdrawal:
         return Doubt(Hold.VISIT_WITHDRAWN)

@@ -180,8 +180,8 @@ def _search_eye(photo: Photo, lit: Field, spec: SegmenterSpec) -> Search:
         askew = yield from look_at(replace(lit.square, angle=math.pi / 4))
         turns = (turns + np.roll(askew.outputs["pose"], TURNS // 8, axis=1)) / 2
     pose = pose_of(turns + CLOSE_POSE * close.outputs["pose"], photo.up or 0.0)
-    if photo.mirrored and pose.eye:
-        pose = replace(pose, eye=pose.eye.opposite)
+    if photo.mirrored and pose.likely_eye:
+        pose = replace(pose, likely_eye=pose.likely_eye.opposite)
     return replace(located, close=close.logits(), glimpse=glimpse, disc=disc, cup=close.cup(), pose=pose)
 
 

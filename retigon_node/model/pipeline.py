@@ -163,4 +163,5 @@ class Model:
                 angle=round(located.pose.up, 4),
             ),
             eye_seen=located.pose.eye,
+            eye_likely=located.pose.likely_eye,
         )

@@ -17,7 +17,7 @@ Stage 1 was taught to expect a level eye already, but either way up alike.
 """
 SQUARE_WITHIN = math.radians(13)
 """Heads tilt and eyes roll, so an eye this near to a quarter turn is taken to lie at it."""
-SURE_OF_SIDE = 0.96
+SURE_OF_SIDE, LIKELY_SIDE = 0.96, 0.85
 UPSIDE_DOWN_DOUBT = 0.05
 
 
@@ -27,8 +27,14 @@ class Pose:
     """Radians clockwise from the top of the photograph to the top of the eye."""
     may_be_upside_down: bool = False
     """Whether the opposite of `up` is also likely: an upside-down left eye looks much like a right one."""
-    eye: Eye | None = None
-    """Only when sure."""
+    likely_eye: Eye | None = None
+    """Enough to doubt a header by: if it is wrong, the photograph is probably upside down."""
+    is_sure_of_eye: bool = False
+
+    @property
+    def eye(self) -> Eye | None:
+        """Only when sure."""
+        return self.likely_eye if self.is_sure_of_eye else None
 
 
 def _apart(angles: Floats, angle: float) -> Floats:
@@ -57,5 +63,6 @@ def pose_of(logits: Floats, stated_up: float) -> Pose:
     return Pose(
         up=math.remainder(quarter if abs(up - quarter) < SQUARE_WITHIN else up, 2 * math.pi),
         may_be_upside_down=bool(by_turn[np.abs(offsets) > 0.75 * math.pi].sum() > UPSIDE_DOWN_DOUBT),
-        eye=next((eye for eye, chance in sides.items() if chance > SURE_OF_SIDE), None),
+        likely_eye=next((eye for eye, chance in sides.items() if chance > LIKELY_SIDE), None),
+        is_sure_of_eye=bool(max(sides.values()) > SURE_OF_SIDE),
     )
