@@ -1,4 +1,4 @@
-"""Merging, splitting, holding, withdrawing and erasing, for a usual patient and for one ten times the size."""
+"""Merging, splitting, holding, withdrawing and erasing, for a usual patient and one ten times the size."""
 
 import sys
 

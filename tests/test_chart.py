@@ -188,7 +188,9 @@ def test_withdrawing_the_misfiled_visit_releases_the_right_one_and_a_clinicians_
 
 
 def test_a_side_that_contradicts_the_header_holds_the_verdict(node, pacs, monkeypatch):
-    monkeypatch.setattr("retigon_node.worker.loop.grade", lambda *_: [finding(SUSPECTED, eye_likely=Eye.LEFT)])
+    monkeypatch.setattr(
+        "retigon_node.worker.loop.grade", lambda *_: [finding(SUSPECTED, eye_likely=Eye.LEFT)]
+    )
     node.work(photograph(ImageLaterality="R"), photograph(ImageLaterality=""))
     node.settle()
     assert (node.case(1).hold, node.case(2).case.header.eye, len(said(pacs))) == (

@@ -107,7 +107,7 @@ def withdraw(acting: Acting, target: Target, reason: str, *, dry_run: bool = Fal
 
 
 def restore(acting: Acting, target: Target, *, dry_run: bool = False) -> Corrected:
-    """What stood before stands again, signature and referral included, in objects that cite the withdrawal."""
+    """What stood before stands again, signature and referral included, in objects that cite the notice."""
     with acting.store.write(dry_run=dry_run) as db:
         found, chosen = _chosen(db, target)
         visit_ids = [standing.visit.id for standing in found]

@@ -145,7 +145,7 @@ def _blank_instances(db: Connection, visit_id: int, *, erase: bool) -> None:
 
 
 def _blank_objects(db: Connection, which: ColumnElement[bool]) -> None:
-    """The rows stay: SQLite would give their numbers out again, while a courier may be about to record one."""
+    """The rows stay: SQLite would reuse their numbers, while a courier may be about to record one."""
     theirs = deliveries.c.object_id.in_(select(objects.c.id).where(which))
     db.execute(
         delete(commitments).where(commitments.c.delivery_id.in_(select(deliveries.c.id).where(theirs)))

@@ -94,6 +94,6 @@ def file_picture(db: Connection, case_id: int, cells: bytes, bucket: int | None)
 
 
 def candidates(db: Connection, case_id: int, buckets: Sequence[int]) -> list[Candidate]:
-    """The decoded cases that may be copies of this one: in these buckets, or related to it within its visit."""
+    """The decoded cases that may be copies of it: in these buckets, or its relatives in its visit."""
     rows = db.execute(_CANDIDATES, {"case": case_id, "buckets": list(buckets)})
     return sorted({Candidate(*row) for row in rows})
