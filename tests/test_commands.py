@@ -34,7 +34,7 @@ def test_analyze_gives_one_line_for_each_file_even_when_some_fail(tmp_path):
         "error",
         "error",
     ]
-    keys = ["file", "outcome", "probability", "uncertainty", "vcdr", "disc", "reason", "model"]
+    keys = ["file", "outcome", "probability", "uncertainty", "vcdr", "disc", "eye_seen", "reason", "model"]
     assert all(list(line) == keys for line in lines)
     assert [line["probability"] is None for line in lines] == [False, False, True, True, True]
     assert done.returncode == 1

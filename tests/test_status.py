@@ -14,8 +14,9 @@ from retigon_node.operations.running import Running
 from retigon_node.services.requeue import requeue
 from retigon_node.store import health
 from retigon_node.store.tables.chart import cases
-from retigon_node.web import monitoring
+from retigon_node.web import monitoring, operations
 from retigon_node.worker import builders
+from tests.rig.browser import chromium, click, logged_in, serving
 from tests.rig.photographs import blurred, photograph
 
 
@@ -205,3 +206,21 @@ def test_the_database_does_no_more_work_for_status_as_cases_accumulate(node):
     steps_with(1, 1)  # Statements are prepared.
     few, many = steps_with(2, 10), steps_with(11, 5000)
     assert 0 < many < 1.05 * few
+
+
+def test_the_page_says_where_it_cuts_the_failures_and_dismisses_a_warning(node, pacs, stack, monkeypatch):
+    monkeypatch.setattr(operations, "FAILURES_SHOWN", 2)
+    pacs.answer = lambda _: 0xA900
+    node.work(photograph(), photograph(), photograph())
+    node.deliver()
+    for sender in ("OLD@192.0.2.1", "OLDER@192.0.2.2"):
+        refuse(node.store, sender, "not listed")
+    node.add_user("ann", administrator=True)
+    page = logged_in(stack.enter_context(chromium()), stack.enter_context(serving(node)), "ann")
+    page.goto("/operations")
+    assert page.locator("#causes td").first.inner_text() == "6 objects"
+    assert "The newest 2 of 3 failed cases" in page.inner_text("main")
+    click(page, "Dismiss the warning about OLD@192.0.2.1")
+    assert re.findall(r"Refused (\w+)@", page.inner_text("main")) == ["OLDER"]
+    assert node.cli("dismiss").stdout == "Dismissed 1 warning.\n"
+    assert "Refused" not in problems(node)

@@ -31,6 +31,10 @@ def summary(content, *_):
     raise ValueError
 builders.summary = summary
 """
+IDLE_GPU = """
+from retigon_node.model import device
+device._driver, device.has_torch = lambda: True, lambda: False
+"""
 ONE_THREAD_EACH = {"workers": max(2, len(os.sched_getaffinity(0)))}
 
 
@@ -121,3 +125,10 @@ def test_a_periodic_job_that_fails_is_raised_and_retried_out_of_turn(node):
     job.run_once()
     job.run_once()  # Its next turn is an hour away.
     assert (job.concern, outcomes) == (None, [])
+
+
+def test_a_gpu_without_the_extra_is_named_by_check_and_status(node):
+    node.prelude(IDLE_GPU).start("worker")
+    assert any("the cuda extra is not installed. Run: " in said for said in node.status()["problems"])
+    [model] = [check for check in node.json("check", code=1) if not check["ok"]]
+    assert "graded the sample photograph on cpu. This machine has an NVIDIA GPU" in model["detail"]

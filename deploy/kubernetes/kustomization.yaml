@@ -5,6 +5,6 @@ resources: [volume.yaml, front.yaml, workers.yaml]
 configMapGenerator:
   - { name: retigon, files: [retigon.toml] }
 images:
-  - { name: retigon-node, newName: retigon-node, newTag: "0.1.0" }
+  - { name: retigon-node, newName: retigon-node, newTag: "0.2.0" }
 patches:
   - { path: pod.yaml, target: { kind: Deployment } }

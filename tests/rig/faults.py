@@ -116,7 +116,7 @@ class FaultRun:
             ],
         ).prelude((HURRY.format(minute=minute) if minute < 60 else "") + PRELUDE + sabotage)
         self.node.environment |= self.clock.environment
-        self.watch, self.poisons = Watch(self.node, minute), POISONS
+        self.watch, self.poisons, self.is_abandoned = Watch(self.node, minute), POISONS, False
         self.acknowledged, self.done, self.permits = {}, Counter(), threading.Semaphore(0)
         self.kills = [self.kill_node, self.kill_process, self.kill_process, self.kill_process]
         self.others = [self.stop_pacs, self.busy_pacs, self.hang_pacs, self.slow_link, self.step_clock]
@@ -136,22 +136,30 @@ class FaultRun:
             self.random.choice(wait_for(self.node.children)).kill()
         self.pause()
 
+    def _freeze(self, worker):
+        """Not while it has the database, or is in line for it: that would be an outage, which others test."""
+        with suppress(psutil.Error, StoreError), self.node.store.write() as db:
+            worker.suspend()
+            if self.postgres and db.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted")):
+                worker.resume()
+
     def freeze_workers(self):
         """Until the watch has seen a stall."""
-        seen, frozen = self.watch.stalls, set()
+        seen, waits = self.watch.stalls, []
 
         def is_seen():
-            with suppress(psutil.Error), self.node.store.write():  # Not while one has the database.
-                for worker in set(self.node.children("worker")) - frozen:
-                    worker.suspend()
-                    frozen.add(worker)
+            with suppress(psutil.Error):
+                workers = self.node.children("worker")
+                awake = [worker for worker in workers if worker.status() != psutil.STATUS_STOPPED]
+                for worker in awake:
+                    self._freeze(worker)
+                if not awake and not (waits and self.watch.pending()):
+                    source = photograph(10**6 + 1000 * seen + len(waits), PatientID=f"waits {len(waits)}")
+                    waits.extend(status for status in self.node.send(source) if status == 0)
             return self.watch.stalls > seen
 
-        is_seen()
-        waits = photograph(shot(10**6 + seen), PatientID="waits")
-        wait_for(lambda: self.node.send(waits) == [0], 600, 0.2)
-        wait_for(lambda: is_seen() or not self.watch.pending(), 120 + 2 * self.watch.minute, 0.5)
-        for worker in frozen:
+        wait_for(is_seen, 120 + 3 * self.watch.minute, 0.2)
+        for worker in self.node.children("worker"):
             with suppress(psutil.Error):
                 worker.resume()
 
@@ -220,14 +228,14 @@ class FaultRun:
     def _camera(self, numbers):
         """Like a real one, it sends each photograph until it is acknowledged."""
         for number in numbers:
-            assert self.permits.acquire(timeout=600)
+            self.permits.acquire()
             poison, is_blurred = self.poisons.get(number), number % 9 == 0
             stream = blurred(number) if is_blurred else shot(number)
             stream = jpeg(picture(number), comment=b"poison") if poison == "reading" else stream
             source = photograph(stream, PatientID=poison or str(number))
             if poison == "negotiating":
                 source.SOPClassUID = source.file_meta.MediaStorageSOPClassUID = VLPhotographicImageStorage
-            wait_for(lambda source=source: self.node.send(source) == [0], 600, 0.2)
+            wait_for(lambda source=source: self.is_abandoned or self.node.send(source) == [0], 600, 0.2)
             self.acknowledged[source.SOPInstanceUID] = (poison, is_blurred or poison == "reading")
 
     def run(self, photographs, kills):
@@ -247,14 +255,20 @@ class FaultRun:
     def _send_through(self, faults, photographs):
         with ThreadPoolExecutor(CAMERAS) as pool:
             cameras = [pool.submit(self._camera, range(n, photographs, CAMERAS)) for n in range(CAMERAS)]
-            for number, fault in enumerate(faults):
-                due, next_due = (n * photographs // (len(faults) + 1) for n in (number, number + 1))
-                self.permits.release(next_due - due)
-                time.sleep(self.random.uniform(0, 0.3))
-                fault()
-                self.done[fault.__name__] += 1
-                wait_for(lambda due=due: len(self.acknowledged) >= due, 300)
-            self.permits.release(photographs)
+            try:
+                for number, fault in enumerate(faults):
+                    due, next_due = (n * photographs // (len(faults) + 1) for n in (number, number + 1))
+                    for _ in range(due, next_due):
+                        self.permits.release()
+                    time.sleep(self.random.uniform(0, 0.3))
+                    fault()
+                    self.done[fault.__name__] += 1
+                    wait_for(lambda due=due: len(self.acknowledged) >= due, 300)
+            except BaseException:
+                self.is_abandoned = True
+                raise
+            finally:
+                self.permits.release(photographs)
             for camera in cameras:
                 camera.result()
 
