@@ -57,6 +57,7 @@ def test_typing_never_skips_or_changes_a_verdict(desk, node):
         ("12 o'clock notch", None, "12 o'clock notch"),
         ("2 bleeds", None, "2 bleeds"),
         ("12", "no_glaucoma", ""),
+        ("ep2", "no_glaucoma", ""),
         ("cnotch", None, "notch"),
         ("1thin rim at 12", "glaucoma_suspected", "thin rim at 12"),
     ]:

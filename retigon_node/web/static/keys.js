@@ -3,6 +3,7 @@
 
 {
   const WORD_MS = 700; // Keys closer together than this may be one word.
+  const SHORTCUT = /[rosefpn]/i; // Pressed from habit on a page that lacks it, one must not start a comment.
   const form = document.getElementById("decision");
   const comment = form?.querySelector("[data-key=c]");
   const hint = document.getElementById("hint");
@@ -72,7 +73,7 @@
       changeView(key);
     } else if (key === " " && event.target.closest("button, summary, input")) {
       return false;
-    } else if (interrupted || !(control || key in VIEW_KEYS) || (word && control?.dataset.key === "n")) {
+    } else if (interrupted || !(control || key in VIEW_KEYS || SHORTCUT.test(key)) || (word && control?.dataset.key === "n")) {
       if (!comment) return Boolean((word += key));
       startComment(word);
       return false; // The browser types the key itself.
@@ -80,14 +81,14 @@
       changeView(key);
     } else if (isVerdict(key)) {
       choose(key);
-    } else if (control === comment) {
+    } else if (control && control === comment) {
       startComment(word && word + key);
-    } else if (control.dataset.key === "n") {
+    } else if (control?.dataset.key === "n") {
       word += key;
       skipping = setTimeout(() => control.click(), comment ? WORD_MS / 2 : 0);
     } else {
       word += key;
-      control.click();
+      control?.click();
     }
     return true;
   }
