@@ -49,8 +49,7 @@ def settle(
     if doubt_of(photograph) != seen or settlement not in choices(photograph):
         raise RefusedError("The doubt has changed since you opened it. Look again, then settle it.")
     other_id = photograph.twin.id if photograph.twin else 0
-    # No issuer is a backslash, so these are case numbers even if some patient's ID is spelt the same.
-    this, other = (patients.Naming(f"#{number}", "\\") for number in (case_id, other_id))
+    this, other = patients.Naming(case_id=case_id), patients.Naming(case_id=other_id)
     match settlement:
         case Settlement.MERGE_INTO_THIS:
             patients.merge(acting, other, this)

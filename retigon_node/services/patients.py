@@ -19,8 +19,10 @@ LISTED = 10
 class Naming:
     """A patient's ID, with its issuer where that is needed; or `#` and the number of one of their cases."""
 
-    text: str
+    text: str = ""
     issuer: str | None = None
+    case_id: int = 0
+    """In place of text, which could also be somebody's ID."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,8 @@ def read_patient(db: Db, patient: int) -> Patient:
 
 
 def _candidates(db: Db, naming: Naming) -> list[Known]:
-    if not (found := patients.with_id(db, naming.text, naming.issuer)) and (
-        number := search.case_number(naming.text)
-    ):
+    found = [] if naming.case_id else patients.with_id(db, naming.text, naming.issuer)
+    if not found and (number := naming.case_id or search.case_number(naming.text)):
         known = patients.by_row(db, changeable(db, number)[1].case.identity)
         found = [known] if known else []
     if not found:
