@@ -13,6 +13,7 @@ import requests
 from highdicom import sr
 from pydicom import dcmread, uid
 from pydicom.pixels import pixel_array
+from pydicom.sr.coding import Code
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, evt
 
 from retigon_node.images import WORKING_SIDE, working_photo
@@ -35,13 +36,13 @@ def report_on(model, source):
             "POLYLINE", np.array(finding.disc.outline if finding.disc else NO_OUTLINE), on
         ),
         measurements=[
-            sr.Measurement(name, getattr(finding, field) or 0, unit)
+            sr.Measurement(Code(*name), getattr(finding, field) or 0, Code(*unit))
             for field, (name, unit) in codes.MEASUREMENTS.items()
         ],
     )
-    device = sr.ObserverContext(codes.DEVICE, sr.DeviceObserverIdentifyingAttributes("1.2.3"))
+    device = sr.ObserverContext(Code(*codes.DEVICE), sr.DeviceObserverIdentifyingAttributes("1.2.3"))
     content = sr.MeasurementReport(
-        sr.ObservationContext(observer_device_context=device), codes.PROCEDURE, [group]
+        sr.ObservationContext(observer_device_context=device), Code(*codes.PROCEDURE), [group]
     )
     return sr.ComprehensiveSR([source], content[0], uid.generate_uid(), 1, uid.generate_uid(), 1, "plain")
 

@@ -7,6 +7,7 @@ from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPu
 
 from retigon_node.dicom.build import item
 from retigon_node.errors import PeerError
+from retigon_node.store import deliveries
 from retigon_node.store.deliveries import MAX_STRIKES
 from tests.rig.basics import wait_for
 from tests.rig.node import associate
@@ -61,6 +62,14 @@ def test_a_failing_pacs_gets_the_same_bytes_for_as_long_as_it_takes(either, pacs
     assert len(set(pacs.offered)) == 2
 
 
+def test_what_a_courier_holds_without_knowing_it_is_sent(either, pacs):
+    either.work(photograph())
+    with either.store.write() as db:  # As when the answer to this commit is lost.
+        assert deliveries.claim(db, "courier", "pacs", deliveries.due(db, "pacs", "waiting", 9))
+    either.deliver()
+    assert states(either) == ["delivered"] * 2
+
+
 def test_a_warning_counts_as_delivered(node, pacs):
     pacs.answer = lambda _: 0xB000
     node.work(photograph())
@@ -107,7 +116,7 @@ def test_a_pacs_without_compression_gets_the_picture_uncompressed(new_node, runn
     node.deliver()
     report, picture = pacs.objects()
     assert report.file_meta.TransferSyntaxUID == uid.ImplicitVRLittleEndian
-    assert (picture.PhotometricInterpretation, picture.pixel_array.shape) == ("RGB", (832, 1400, 3))
+    assert (picture.PhotometricInterpretation, picture.pixel_array.shape) == ("RGB", (688, 1152, 3))
 
 
 def test_each_destination_gets_its_own_kinds_and_the_original_is_unchanged(new_node, pacs, running):

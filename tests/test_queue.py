@@ -64,6 +64,13 @@ def test_a_worker_that_lost_its_lease_writes_nothing(either, monkeypatch):
     assert len(list(either.store.files.listing())) == 1
 
 
+def test_what_a_worker_holds_without_knowing_it_is_graded(either):
+    either.receive(photograph())
+    assert claim(either, "worker")
+    either.work()
+    assert either.case(1).result.outcome is Outcome.NO_GLAUCOMA
+
+
 def test_a_renewed_lease_does_not_expire(either):
     either.receive(photograph())
     claim(either)

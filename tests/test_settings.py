@@ -45,7 +45,7 @@ def test_a_misspelt_variable_is_named(load, monkeypatch):
         ('[web]\nhost = "0.0.0.0"', r"set web\.tls"),
         ('senders = [{ae_title = "A"}]', r"senders\[1\]\.host: this key is required"),
         ('senders = [{ae_title = "A", host = "10.0.0.300"}]', r"senders\[1\]\.host"),
-        ('destinations = [{name = "a", port = 1}]', "give ae_title, host and port"),
+        ('destinations = [{name = "a", port = 1}]', r"destinations\[1\]\.ae_title: this key is required"),
         (f"destinations = [{{{PACS}}}, {{{PACS}}}]", "a name of its own"),
         (f'destinations = [{{{PACS}, send = ["seg"]}}]', r"send\[1\]"),
         ("cameras = [{shadow = true}]", "station, model and serial"),

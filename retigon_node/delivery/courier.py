@@ -14,7 +14,7 @@ from retigon_node.settings.destinations import Destination, DimseDestination
 from retigon_node.store import deliveries, health
 from retigon_node.store.database import Db, Store
 from retigon_node.store.deliveries import Parcel
-from retigon_node.store.leases import Lease, backoff
+from retigon_node.store.leases import SWEEP_SECONDS, Lease, backoff
 from retigon_node.store.tables.chart import DeliveryState
 from retigon_node.store.wake import Topic
 
@@ -37,7 +37,7 @@ class Courier:
         )
         self.failures = 0
         self.trouble: str | None = None
-        self.last_sent = self.last_asked = 0.0
+        self.last_sent = self.last_asked = self.next_sweep = 0.0
         self.round_began = time.monotonic()
         self.next_probe = time.monotonic() + 1
         self.unrecorded: list[tuple[Parcel, Lease, Answer | None]] = []
@@ -112,6 +112,10 @@ class Courier:
     def send_due(self) -> bool:
         """Send a batch, up to its first failure. False if nothing was due."""
         self._record()
+        if time.monotonic() > self.next_sweep:
+            with self.store.write(durable=False) as db:
+                deliveries.give_back_all(db, self.holder, self.destination.name)
+            self.next_sweep = time.monotonic() + SWEEP_SECONDS
         with self.store.read() as db:
             due = deliveries.due(db, self.destination.name, DeliveryState.WAITING, BATCH)
         if not due:

@@ -115,6 +115,11 @@ def give_back(db: Connection, parcel: Parcel, lease: Lease) -> None:
     SENDING.release(db, SENDING.held(lease), may_be_there=parcel.may_be_there)
 
 
+def give_back_all(db: Connection, holder: str, destination: str) -> None:
+    """They may have been sent."""
+    SENDING.release(db, (deliveries.c.holder == holder) & (deliveries.c.destination + "" == destination))
+
+
 def mark_sent(db: Connection, parcels: Sequence[Parcel], *, needs_commitment: bool) -> None:
     """Also one that was cancelled, or lost its lease, while on the wire: the destination does have it."""
     if not parcels:

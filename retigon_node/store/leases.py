@@ -17,6 +17,11 @@ LEASE_SECONDS = 30
 MAX_ATTEMPTS = 4
 MAX_CRASHES = 3
 MAX_RETRY_SECONDS = 30
+SWEEP_SECONDS = 5
+"""How often a live process gives back what it does not know that it holds, and would renew for ever.
+
+The answer to a claim's commit can be lost, and a database that crashes can forget that a job was finished.
+"""
 FAILED = "failed"
 CRASHES = "it crashes or hangs the process, every time"
 

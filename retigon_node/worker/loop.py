@@ -44,6 +44,7 @@ class Worker:
         self.pixels = Pixels(store.files)
         self.workshop = Workshop(store, settings, site, self.pixels)
         self.recorder = Recorder(self.workshop)
+        self.next_sweep = 0.0
         self.decoders = ThreadPoolExecutor(max(1, runtime.threads))
 
     def run(self, stop: Event, pulse: Callable[[], None] = lambda: None) -> None:
@@ -53,9 +54,6 @@ class Worker:
             while not stop.is_set():
                 pulse()
                 try:
-                    if failures:
-                        with self.store.write() as db:
-                            leases.give_back(db, self.name, crashed=False)
                     busy, failures = self.step(), 0
                 except (StoreError, OSError) as error:
                     failures += 1
@@ -69,6 +67,9 @@ class Worker:
     def step(self) -> bool:
         """Do one job, or one batch of cases. False if nothing was waiting."""
         with self.store.write(durable=False) as db:
+            if time.monotonic() > self.next_sweep:
+                leases.give_back(db, self.name, crashed=False)
+                self.next_sweep = time.monotonic() + leases.SWEEP_SECONDS
             work = queue.claim(db, self.name, self.runtime.batch)
         if isinstance(work, Building):
             with self._guard(BUILDING, [work.lease]):
