@@ -17,7 +17,7 @@ Stage 1 was taught to expect a level eye already, but either way up alike.
 """
 SQUARE_WITHIN = math.radians(13)
 """Heads tilt and eyes roll, so an eye this near to a quarter turn is taken to lie at it."""
-SURE_OF_SIDE, LIKELY_SIDE = 0.96, 0.85
+SURE_OF_SIDE, LIKELY_SIDE = 0.96, 0.8
 UPSIDE_DOWN_DOUBT = 0.05
 
 
