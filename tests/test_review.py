@@ -10,8 +10,9 @@ from retigon_node.errors import RefusedError
 from retigon_node.evaluation.photos import read_photos
 from retigon_node.findings import Outcome
 from retigon_node.records import Decision
-from retigon_node.services import review, viewing
+from retigon_node.services import corrections, holds, review, viewing
 from retigon_node.store import reviews, search
+from tests.rig.basics import wait_for
 from tests.rig.node import PASSWORD
 from tests.rig.photographs import blurred, content, photograph, predecessor_of
 
@@ -123,6 +124,34 @@ def test_nobody_signs_for_a_photograph_they_have_not_seen(node):
     node.work(uncertain(0), uncertain(1))
     with pytest.raises(RefusedError, match="photographs have changed"):
         sign_as_seen(node, "ann", seen=[1])
+
+
+def test_nobody_signs_an_eye_whose_file_is_lost_until_it_is_sent_again(node):
+    node.work(uncertain(0), second := uncertain(1))
+    node.store.files.remove(node.case(2).case.file.path)
+    with pytest.raises(RefusedError, match="file of case 2 is missing"):
+        node.sign(1, Outcome.NO_GLAUCOMA)
+    node.receive(second)
+    node.sign(1, Outcome.NO_GLAUCOMA)
+    assert node.worklist() == []
+
+
+def test_of_reviewers_settling_a_hold_at_once_exactly_one_does(either):
+    either.work(photograph(1, PatientID="A"), photograph(1, PatientID="B"))
+    shown = {"seen": holds.doubt_of(either.case(2)), "whole_visit": False, "reason": ""}
+    with ThreadPoolExecutor(len(holds.Settlement)) as pool:
+        with either.store.write():  # They all line up behind this.
+            tries = [pool.submit(holds.settle, either.acting(), 2, how, **shown) for how in holds.Settlement]
+            wait_for(lambda: all(attempt.running() for attempt in tries))
+        assert sum(bool(attempt.result().flag) for attempt in tries) == 1
+    assert len(either.sql("SELECT DISTINCT action FROM events WHERE audited")) == 1
+
+
+def test_a_picture_that_returns_is_not_settled_through_its_withdrawn_twin(node):
+    node.work(photograph(1))
+    corrections.withdraw(node.acting(), corrections.Target(case_id=1), "Misfiled.")
+    node.work(photograph(1))
+    assert holds.choices(node.case(2)) == ["withdraw_this", "confirm"]
 
 
 def test_a_positive_stays_on_the_referral_list_until_something_is_recorded(either):

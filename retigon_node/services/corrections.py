@@ -82,28 +82,33 @@ def _why_not(photograph: Photograph) -> str:
     return f"Case {photograph.case.id} is already withdrawn."
 
 
-def withdraw(acting: Acting, target: Target, reason: str, *, dry_run: bool = False) -> Corrected:
-    """A photograph that arrives later in a withdrawn visit is held."""
+def withdraw_in(db: Db, acting: Acting, target: Target, reason: str) -> Corrected:
+    """`withdraw`, in the caller's transaction."""
     scope = WHOLE_VISIT if target.is_visit else "reviewer"
     decision = Decision(verdict=None, signer=f"{acting.actor}^", comment=free_text(reason), selection=scope)
+    found, chosen = _chosen(db, target)
+    visit, visit_ids = found[0].visit, [standing.visit.id for standing in found]
+    photographs = [
+        one for one in chosen if one.place not in (Place.WITHDRAWN, Place.DUPLICATE, Place.REPLACED)
+    ]
+    if not photographs and (not target.is_visit or visit.withdrawn_at or chosen[0].replaced_by):
+        raise RefusedError(_why_not(chosen[0]))
+    # The copies that these replaced would otherwise stand again.
+    covered = [case.id for one in photographs for case in (one.case, *one.replaces)]
+    results.add_decision(db, visit.id, covered, decision, acting.actor)
+    if target.is_visit:
+        results.set_visits_withdrawn(db, visit_ids, withdrawn=True)
+    detail = "with its visit" if target.is_visit else ""
+    history.audit(db, acting.actor, "withdrawn", detail, covered or [chosen[0].case.id])
+    recalling = outbox.recalling(db, patients.visits_of(db, visit.patient), covered)
+    changed(db, acting.settings, [*visit_ids, *recalling], acting.actor, doubts=True)
+    return _corrected(db, found, photographs)
+
+
+def withdraw(acting: Acting, target: Target, reason: str, *, dry_run: bool = False) -> Corrected:
+    """Retract the target's results. A photograph that arrives later in a withdrawn visit is held."""
     with acting.store.write(dry_run=dry_run) as db:
-        found, chosen = _chosen(db, target)
-        visit, visit_ids = found[0].visit, [standing.visit.id for standing in found]
-        photographs = [
-            one for one in chosen if one.place not in (Place.WITHDRAWN, Place.DUPLICATE, Place.REPLACED)
-        ]
-        if not photographs and (not target.is_visit or visit.withdrawn_at or chosen[0].replaced_by):
-            raise RefusedError(_why_not(chosen[0]))
-        # The copies that these replaced would otherwise stand again.
-        covered = [case.id for one in photographs for case in (one.case, *one.replaces)]
-        results.add_decision(db, visit.id, covered, decision, acting.actor)
-        if target.is_visit:
-            results.set_visits_withdrawn(db, visit_ids, withdrawn=True)
-        detail = "with its visit" if target.is_visit else ""
-        history.audit(db, acting.actor, "withdrawn", detail, covered or [chosen[0].case.id])
-        recalling = outbox.recalling(db, patients.visits_of(db, visit.patient), covered)
-        changed(db, acting.settings, [*visit_ids, *recalling], acting.actor, doubts=True)
-        return _corrected(db, found, photographs)
+        return withdraw_in(db, acting, target, reason)
 
 
 def restore(acting: Acting, target: Target, *, dry_run: bool = False) -> Corrected:
@@ -135,6 +140,19 @@ def restore(acting: Acting, target: Target, *, dry_run: bool = False) -> Correct
         return _corrected(db, found, photographs)
 
 
+def confirm_in(
+    db: Db, acting: Acting, case_ids: Sequence[int], *, confirmed: bool = True
+) -> list[Photograph]:
+    """`confirm`, in the caller's transaction."""
+    photographs = [changeable(db, case_id)[1] for case_id in dict.fromkeys(case_ids)]
+    chosen = [one for one in photographs if (one.flag if confirmed else one.case.confirmed)]
+    ids = [one.case.id for one in chosen]
+    results.confirm(db, ids, confirmed=confirmed)
+    history.audit(db, acting.actor, "flag acknowledged" if confirmed else "flag raised again", case_ids=ids)
+    changed(db, acting.settings, [one.case.visit_id for one in chosen], acting.actor)
+    return chosen
+
+
 def confirm(acting: Acting, case_ids: Sequence[int], *, confirmed: bool = True) -> list[Photograph]:
     """Say that flagged cases are right as labelled, which releases them; or take that back.
 
@@ -142,12 +160,4 @@ def confirm(acting: Acting, case_ids: Sequence[int], *, confirmed: bool = True) 
     it.
     """
     with acting.store.write() as db:
-        photographs = [changeable(db, case_id)[1] for case_id in dict.fromkeys(case_ids)]
-        chosen = [one for one in photographs if (one.flag if confirmed else one.case.confirmed)]
-        ids = [one.case.id for one in chosen]
-        results.confirm(db, ids, confirmed=confirmed)
-        history.audit(
-            db, acting.actor, "flag acknowledged" if confirmed else "flag raised again", case_ids=ids
-        )
-        changed(db, acting.settings, [one.case.visit_id for one in chosen], acting.actor)
-    return chosen
+        return confirm_in(db, acting, case_ids, confirmed=confirmed)

@@ -7,6 +7,8 @@ from retigon_node.errors import RefusedError
 from retigon_node.services import corrections, patients
 from retigon_node.services.acting import Acting, changeable
 
+USUAL_REASON = "Filed under the wrong patient or eye."
+
 
 class Settlement(StrEnum):
     """THIS is the photograph in doubt, and OTHER the one that it repeats."""
@@ -19,9 +21,11 @@ class Settlement(StrEnum):
 
 
 def choices(photograph: Photograph) -> list[Settlement]:
+    """Those that would settle its doubt; none if it is in no doubt."""
     if not photograph.flag:
         return []
-    if not (twin := photograph.twin):
+    # Nothing that is done to a withdrawn twin ends the doubt.
+    if not (twin := photograph.twin) or twin.withdrawal:
         return [Settlement.WITHDRAW_THIS, Settlement.CONFIRM]
     if twin.patient == photograph.case.patient:
         return [Settlement.WITHDRAW_THIS, Settlement.WITHDRAW_OTHER, Settlement.CONFIRM]
@@ -42,23 +46,22 @@ def settle(
 
     One that is no longer in doubt is left alone.
     """
-    with acting.store.read() as db:
+    with acting.store.write() as db:
         _, photograph = changeable(db, case_id)
-    if not photograph.flag:
-        return photograph
-    if doubt_of(photograph) != seen or settlement not in choices(photograph):
-        raise RefusedError("The doubt has changed since you opened it. Look again, then settle it.")
-    other_id = photograph.twin.id if photograph.twin else 0
-    this, other = patients.Naming(case_id=case_id), patients.Naming(case_id=other_id)
-    match settlement:
-        case Settlement.MERGE_INTO_THIS:
-            patients.merge(acting, other, this)
-        case Settlement.MERGE_INTO_OTHER:
-            patients.merge(acting, this, other)
-        case Settlement.CONFIRM:
-            corrections.confirm(acting, [case_id])
-        case _:
-            misfiled = case_id if settlement is Settlement.WITHDRAW_THIS else other_id
-            target = corrections.Target(case_id=misfiled, whole_visit=whole_visit)
-            corrections.withdraw(acting, target, reason.strip() or "Filed under the wrong patient or eye.")
+        if not photograph.flag:
+            return photograph
+        if doubt_of(photograph) != seen or settlement not in choices(photograph):
+            raise RefusedError("The doubt has changed since you opened it. Look again, then settle it.")
+        this, other = photograph.case, photograph.twin or photograph.case
+        match settlement:
+            case Settlement.MERGE_INTO_THIS:
+                patients.merge_in(db, acting, absorbed=other.patient, survivor=this.patient)
+            case Settlement.MERGE_INTO_OTHER:
+                patients.merge_in(db, acting, absorbed=this.patient, survivor=other.patient)
+            case Settlement.CONFIRM:
+                corrections.confirm_in(db, acting, [case_id])
+            case Settlement.WITHDRAW_THIS | Settlement.WITHDRAW_OTHER:
+                misfiled = this if settlement is Settlement.WITHDRAW_THIS else other
+                target = corrections.Target(case_id=misfiled.id, whole_visit=whole_visit)
+                corrections.withdraw_in(db, acting, target, reason.strip() or USUAL_REASON)
     return photograph

@@ -103,15 +103,20 @@ def _pair(db: Db, old: Naming, into: Naming) -> tuple[int, int]:
     return resolve(db, old)[0].patient, resolve(db, into)[0].patient
 
 
+def merge_in(db: Db, acting: Acting, absorbed: int, survivor: int) -> None:
+    """`merge`, by the patients' rows and in the caller's transaction."""
+    if absorbed == survivor:
+        raise RefusedError("Those are one patient already.")
+    patients.set_merged(db, absorbed, survivor)
+    _announce(db, acting, "patients merged", f"patient {absorbed} into patient {survivor}", survivor)
+
+
 def merge(acting: Acting, old: Naming, into: Naming, *, dry_run: bool = False) -> tuple[Patient, Patient]:
     """The joined patient goes by the identity of `into`. Returns the two as they were."""
     with acting.store.write(dry_run=dry_run) as db:
         absorbed, survivor = _pair(db, old, into)
-        if absorbed == survivor:
-            raise RefusedError("Those are one patient already.")
         before = read_patient(db, absorbed), read_patient(db, survivor)
-        patients.set_merged(db, absorbed, survivor)
-        _announce(db, acting, "patients merged", f"patient {absorbed} into patient {survivor}", survivor)
+        merge_in(db, acting, absorbed, survivor)
     return before
 
 

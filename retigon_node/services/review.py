@@ -1,6 +1,6 @@
 """What a reviewer does: look at an eye, claim it, and sign."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -117,6 +117,23 @@ def give_up(acting: Acting) -> None:
         _release(db, acting.actor)
 
 
+def lost_files(acting: Acting, cases: Iterable[Case]) -> set[int]:
+    """Those whose stored file is missing or damaged. It reads each file, so call it outside a write."""
+    kept = {case.id: case.file for case in cases if case.file}
+    damaged = {file for file in set(kept.values()) if not acting.store.files.is_whole(file)}
+    return {case_id for case_id, file in kept.items() if file in damaged}
+
+
+def _require_files(acting: Acting, case_id: int, seen: Seen) -> None:
+    with acting.store.read() as db:
+        standing, _ = changeable(db, case_id)
+    if lost := lost_files(acting, (case for case in standing.visit.cases if case.id in seen.cases)):
+        raise RefusedError(
+            f"The stored file of case {min(lost)} is missing or damaged, so nothing was signed. "
+            "Send the photograph again."
+        )
+
+
 def _repeats(review: EyeReview, seen: Seen, decision: Decision) -> bool:
     """Whether this very signature has just been made, as by a double click."""
     signatures = {one.signature for one in review.eye.photographs}
@@ -141,10 +158,21 @@ def _check(review: EyeReview, seen: Seen, actor: str) -> None:
         raise RefusedError("This eye has been analysed again since you opened it. Look again, then sign.")
 
 
+def _selection(review: EyeReview) -> str:
+    """Why the eye was first read. An amendment does not change that."""
+    for photograph in review.eye.photographs:
+        if photograph.signature:
+            return photograph.signature.selection
+    if review.photograph.case.audit:
+        return "random"
+    return "model" if review.item else "reviewer"
+
+
 def sign(acting: Acting, case_id: int, seen: Seen, decision: Decision) -> EyeReview:
     """One signature for the eye's photographs in the chart; a held one stays held.
 
-    Returns the eye as it was. The same signature again changes nothing.
+    Returns the eye as it was. The same signature again changes nothing. Raises `RefusedError` if the eye is
+    not as `seen`, someone else holds it, or a photograph's file is lost.
     """
     if decision.verdict not in SIGNABLE:
         raise RefusedError("Choose glaucoma suspected, no glaucoma or ungradable.")
@@ -153,6 +181,7 @@ def sign(acting: Acting, case_id: int, seen: Seen, decision: Decision) -> EyeRev
     )
     if decision.urgent and not Result(None, decision).refers:
         raise RefusedError("Only a referral can be urgent. Name the other finding, or untick urgent.")
+    _require_files(acting, case_id, seen)
     with acting.store.write() as db:
         changeable(db, case_id)
         review = eye_review(db, case_id)
@@ -160,15 +189,13 @@ def sign(acting: Acting, case_id: int, seen: Seen, decision: Decision) -> EyeRev
             return review
         _check(review, seen, acting.actor)
         photographs, visit_id = review.eye.photographs, review.standing.visit.id
-        earlier = next((one.signature.selection for one in photographs if one.signature), None)
-        why = earlier or (
-            "random" if review.photograph.case.audit else "model" if review.item else "reviewer"
-        )
         if review.item and review.item.reason is not Reason.HOLD:
             reviews.close_item(db, review.item.id, "signed")
         # The copies that these replace are signed too, so that the decision stays with them after a split.
         covered = [case.id for one in photographs for case in (one.case, *one.replaces)]
-        results.add_decision(db, visit_id, covered, replace(decision, selection=why), acting.actor)
+        results.add_decision(
+            db, visit_id, covered, replace(decision, selection=_selection(review)), acting.actor
+        )
         history.audit(db, acting.actor, "signed", decision.verdict or "", covered)
         changed(db, acting.settings, [visit_id], acting.actor)
     return review

@@ -1,6 +1,6 @@
 """What the pages show of an eye and of a patient. Every look is audited."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from retigon_node.chart.facts import Case
@@ -54,12 +54,6 @@ class PatientView:
     signatures: Sequence[Signed]
 
 
-def lost_files(acting: Acting, cases: Iterable[Case]) -> set[int]:
-    kept = [(case.id, case.file) for case in cases if case.file]
-    damaged = {file for file in {file for _, file in kept} if not acting.store.files.is_whole(file)}
-    return {case_id for case_id, file in kept if file in damaged}
-
-
 def _comparisons(patient: Patient, case: Case) -> list[Photograph]:
     found, newest_first = [], reversed(patient.visits)
     for standing in sorted(newest_first, key=lambda one: one.visit.id != case.visit_id):
@@ -82,7 +76,7 @@ def eye(acting: Acting, case_id: int, *, claim: bool) -> EyeView:
         holder = review.try_claim(db, acting, photograph.case) if claim else None
         history.audit(db, acting.actor, "viewed", case_ids=[case_id, *([twin[1].case.id] if twin else [])])
     pictured = (photograph, *found.eye.photographs, *(twin[1:] if twin else ()))
-    lost = lost_files(acting, (one.case for one in pictured))
+    lost = review.lost_files(acting, (one.case for one in pictured))
     return EyeView(review=found, holder=holder, comparisons=comparisons, twin=twin, lost=lost)
 
 

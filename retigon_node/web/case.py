@@ -7,7 +7,6 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from retigon_node.chart.standing import Photograph
-from retigon_node.errors import RefusedError
 from retigon_node.findings import Outcome
 from retigon_node.records import Decision, Result
 from retigon_node.reports import wording
@@ -94,13 +93,10 @@ def sign(
     listing: Listed,
     form: Annotated[Signing, Form()],
 ) -> Response:
-    standing, photograph = viewing.standing_of_case(acting, case_id)
-    covered = standing.eye_of(photograph.case).photographs
-    if viewing.lost_files(acting, (one.case for one in covered)):
-        raise RefusedError("A photograph of this eye cannot be shown, so nothing was signed.")
     said = form.model_dump(include={"verdict", "comment", "urgent", "other_finding"})
     decision = Decision(signer=user.full_name, **said)
-    review.sign(acting, case_id, review.Seen(form.seen, form.seen_decision, form.seen_analysis), decision)
+    seen = review.Seen(form.seen, form.seen_decision, form.seen_analysis)
+    covered = review.sign(acting, case_id, seen, decision).eye.photographs
     verdict = wording.headline(Result(None, decision))
     text = f"Signed {_eye_of(acting, case_id)}: {verdict}.{_models_answer(covered)}"
     here = f"/cases/{case_id}"

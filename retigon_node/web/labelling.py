@@ -6,7 +6,7 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from retigon_node.findings import Outcome
-from retigon_node.services import labelling, viewing
+from retigon_node.services import labelling, review
 from retigon_node.services.acting import Acting
 from retigon_node.text import counted
 from retigon_node.web import notices, pictures
@@ -41,7 +41,7 @@ def start(acting: AsReviewer) -> Response:
 def show(number: RowNumber, request: Request, acting: AsReviewer) -> Response:
     drawn, case = labelling.look(acting, number)
     acting.audit("viewed blind", case_ids=[case.id])
-    return page(request, "label.html", drawn=drawn, case=case, lost=viewing.lost_files(acting, [case]))
+    return page(request, "label.html", drawn=drawn, case=case, lost=review.lost_files(acting, [case]))
 
 
 @router.get("/labelling/{number}/photograph.jpg")
