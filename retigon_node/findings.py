@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 Outline = tuple[tuple[float, float], ...]
 """An open polygon of (column, row) points; (0, 0) is the top left corner of the top left pixel."""
@@ -59,23 +59,50 @@ class OperatingPoint(StrEnum):
     SPECIFIC = "specific"
 
 
+class Code(NamedTuple):
+    """A coded concept, as DICOM, HL7 and FHIR all name one."""
+
+    value: str
+    scheme: str
+    meaning: str
+
+
+PRIVATE = "99RETIGON"
+"""The scheme of the concepts that have no standard code."""
+
+
 @dataclass(frozen=True)
 class Measurement:
     digits: int
-    public: bool = True
-    """Whether the JSON form has it."""
+    concept: Code | None = None
+    """With one, it is in the Structured Report and the CSV export."""
+    unit: Code = Code("1", "UCUM", "no units")  # noqa: RUF009
+    in_json: bool = True
+    of_the_eye: bool = False
+    """It describes the eye rather than the score, so an EHR gets it too, and it outlasts a signature.
+
+    Zero then means that there was nothing to measure.
+    """
 
     def rounded(self, value: float) -> float:
         return round(value, self.digits)
 
 
 MEASUREMENTS = {
-    "probability": Measurement(4),
-    "uncertainty": Measurement(4),
-    "vcdr": Measurement(2),
-    "unfamiliarity": Measurement(3, public=False),
+    "probability": Measurement(4, Code("122157", "DCM", "Probability")),
+    "threshold": Measurement(4, Code("threshold", PRIVATE, "Decision threshold"), in_json=False),
+    "uncertainty": Measurement(
+        4, Code("uncertainty", PRIVATE, "Uncertainty (entropy)"), Code("bit", "UCUM", "bit")
+    ),
+    "vcdr": Measurement(
+        2,
+        Code("131257", "DCM", "Cup to disc ratio vertical"),
+        Code("{ratio}", "UCUM", "ratio"),
+        of_the_eye=True,
+    ),
+    "unfamiliarity": Measurement(3, in_json=False),
 }
-"""The numbers that a `Finding` gives of a scored photograph, by the names of its fields."""
+"""The numbers of a scored photograph. A new one is a field of `Finding`, and a row here under its name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +156,9 @@ class Finding:
         disc = self.disc and {name: round(getattr(self.disc, name)) for name in ("x", "y", "diameter")}
         return {
             "outcome": self.outcome.value,
-            **{name: getattr(self, name) for name, measurement in MEASUREMENTS.items() if measurement.public},
+            **{
+                name: getattr(self, name) for name, measurement in MEASUREMENTS.items() if measurement.in_json
+            },
             "disc": disc,
             "eye_seen": self.eye_seen and self.eye_seen.value,
             "reason": self.reason,

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from retigon_node.ehr.fhir import transaction
 from retigon_node.ehr.oru import oru
-from retigon_node.findings import Eye, Outcome
+from retigon_node.findings import MEASUREMENTS, PRIVATE, Code, Eye, Measurement, Outcome
 from retigon_node.settings.advice import Advice
 from retigon_node.settings.destinations import FhirDestination, Hl7Destination
 from tests.rig.visits import HEADER, case, decision, finding, visit
@@ -86,6 +86,16 @@ def test_both_messages_tell_each_stage_alike(stage):
     assert [one["status"] for one in (report, *results)] == [FHIR_STATUSES[code] for code in whole + eyes]
     assert [code["coding"][0]["code"] for code in report.get("conclusionCode", ())] == recommendation.split()
     assert report["conclusion"] == sent.unescape(str(text[5]).replace("~", "\n"))
+
+
+def test_a_new_row_of_measurements_reaches_both_messages(monkeypatch):
+    row = Measurement(3, Code("rim", PRIVATE, "Rim area"), Code("mm2", "UCUM", "square mm"), of_the_eye=True)
+    monkeypatch.setitem(MEASUREMENTS, "unfamiliarity", row)
+    content = visit(replace(LEFT, finding=finding(CLEAR, unfamiliarity=1.25)))
+    validate(content)
+    sent = message(content).segments("OBX")[4]
+    assert [str(sent[n]).split("^")[0] for n in (2, 3, 5, 6)] == ["NM", "rim", "1.250", "mm2"]
+    assert resources(content)[-1]["valueQuantity"].items() >= {("value", 1.25), ("code", "mm2")}
 
 
 def test_each_eye_has_its_own_values():

@@ -12,11 +12,10 @@ from urllib.parse import quote
 from fhir.resources.R4B.bundle import Bundle
 
 from retigon_node.chart.contents import VisitContent
-from retigon_node.ehr.report import AUTOMATIC, RATIO, REPORT, SCREENING, Observation, Status, report
-from retigon_node.findings import Eye
+from retigon_node.ehr.report import AUTOMATIC, REPORT, SCREENING, Observation, Status, report
+from retigon_node.findings import PRIVATE, Code, Eye
 from retigon_node.headers import Header
 from retigon_node.reports import codes, wording
-from retigon_node.reports.codes import Code
 from retigon_node.settings.advice import Advice
 from retigon_node.settings.destinations import FhirDestination
 from retigon_node.text import calendar_date, person
@@ -31,7 +30,7 @@ SYSTEMS = {
     "SCT": "http://snomed.info/sct",
     "DCM": "http://dicom.nema.org/resources/ontology/DCM",
     "UCUM": "http://unitsofmeasure.org",
-    codes.PRIVATE: f"{ROOT}.2",
+    PRIVATE: f"{ROOT}.2",
 }
 STATUSES = {
     Status.PRELIMINARY: "preliminary",
@@ -107,8 +106,11 @@ def _photographed(header: Header) -> str:
     return f"{day}T{time[:2]}:{time[2:4] or '00'}:{min(time[4:6] or '00', '59')}{zone[:3]}:{zone[3:]}"
 
 
+def _quantity(number: float, unit: Code) -> Json:
+    return {"value": number, "unit": unit.meaning, "system": SYSTEMS[unit.scheme], "code": unit.value}
+
+
 def _observation(one: Observation) -> Json:
-    ratio = {"value": one.number, "unit": RATIO.meaning, "system": SYSTEMS["UCUM"], "code": RATIO.value}
     absence = "error" if one.status is Status.WITHDRAWN else "unknown"
     return {
         "resourceType": "Observation",
@@ -117,7 +119,7 @@ def _observation(one: Observation) -> Json:
         "code": _concept(one.code, one.local_code),
         "bodySite": _concept(SITES[one.side]),
         "valueCodeableConcept": _concept(*one.coded),
-        "valueQuantity": one.number and ratio,
+        "valueQuantity": one.number and one.measurement and _quantity(one.number, one.measurement.unit),
         "dataAbsentReason": _term("data-absent-reason", "" if one.number or one.coded else absence),
         "interpretation": [_term("v3-ObservationInterpretation", one.flag)],
         "performer": [one.signature and _named(person(one.signature.signer))],

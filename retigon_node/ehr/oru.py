@@ -9,7 +9,6 @@ import hl7
 from retigon_node.chart.contents import VisitContent
 from retigon_node.ehr.report import (
     AUTOMATIC,
-    RATIO,
     RECOMMENDATION,
     REPORT,
     SCREENING,
@@ -19,9 +18,9 @@ from retigon_node.ehr.report import (
     Status,
     report,
 )
+from retigon_node.findings import Code
 from retigon_node.headers import Header
 from retigon_node.reports import wording
-from retigon_node.reports.codes import Code
 from retigon_node.settings.advice import Advice
 from retigon_node.settings.destinations import Hl7Destination
 
@@ -133,14 +132,15 @@ def _order(content: VisitContent, told: Report, priority: str) -> Fields:
 def _observation(one: Observation, whole: Status) -> Fields:
     # Only C replaces a final result, so an automatic verdict that follows one must not be P.
     status = one.status if one.status is Status.WITHDRAWN else whole
-    is_number = one.name == "vcdr"
-    lacking = is_number and one.number is None and status is not Status.WITHDRAWN
+    lacking = one.measurement and one.number is None and status is not Status.WITHDRAWN
+    value: Fields = {5: _coded(*one.coded)}
+    if one.measurement and one.number:
+        value = {5: f"{one.number:.{one.measurement.digits}f}", 6: _coded(one.measurement.unit)}
     return {
-        2: "NM" if is_number else "CE",
+        2: "NM" if one.measurement else "CE",
         3: _coded(one.code, one.local_code),
         4: SIDES[one.side],
-        5: f"{one.number:.2f}" if one.number else _coded(*one.coded),
-        6: _coded(RATIO) if one.number else "",
+        **value,
         8: one.flag,
         11: "X" if lacking else STATUSES[status],
         16: _person(one.signature.signer) if one.signature else "",

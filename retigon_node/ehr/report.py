@@ -1,22 +1,20 @@
 """What both kinds of message say of a visit, so that they cannot disagree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from retigon_node.chart.contents import VisitContent
 from retigon_node.chart.standing import Photograph, Recommendation
-from retigon_node.findings import Eye, Outcome
+from retigon_node.findings import MEASUREMENTS, PRIVATE, Code, Eye, Measurement, Outcome
 from retigon_node.records import Decision
 from retigon_node.reports import codes, visit, wording
-from retigon_node.reports.codes import Code
 from retigon_node.settings.advice import Advice
 from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
 
 REPORT = Code("18748-4", "LN", "Diagnostic Imaging Report")
-SCREENING = Code("screening", codes.PRIVATE, "Glaucoma screening")
-RECOMMENDATION = Code("recommendation", codes.PRIVATE, "Recommendation")
+SCREENING = Code("screening", PRIVATE, "Glaucoma screening")
+RECOMMENDATION = Code("recommendation", PRIVATE, "Recommendation")
 AUTOMATIC = Code("123110", "DCM", "Artificial Intelligence")
-CUP_TO_DISC, RATIO = codes.MEASUREMENTS["vcdr"]
 SIDES = {Eye.RIGHT: "R", Eye.LEFT: "L", Eye.UNKNOWN: "U"}
 MAX_UNKNOWN_EYES = 4
 """So many are told in words. A camera that names no side may send a hundred frames."""
@@ -31,13 +29,15 @@ class Status(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """One of an eye's two. Each message fills the same places, so that it overwrites all of the last one."""
+    """An eye's verdict or a measurement. Each message has the same ones, so that it overwrites the last."""
 
     name: str
     code: Code
     side: Eye
     status: Status
     coded: tuple[Code, ...] = ()
+    measurement: Measurement | None = None
+    """None for the verdict."""
     number: float | None = None
     flag: str = ""
     """N, A or AA, which mean the same in HL7 table 0078 and in FHIR."""
@@ -49,7 +49,7 @@ class Observation:
     def local_code(self) -> Code:
         """It holds the side, as many records tell observations apart by their code alone."""
         meaning = f"{self.code.meaning}, {self.side.label.lower()}"
-        return Code(f"{self.name}-{SIDES[self.side]}", codes.PRIVATE, meaning)
+        return Code(f"{self.name}-{SIDES[self.side]}", PRIVATE, meaning)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,39 +63,44 @@ class Report:
     """The latest first."""
 
 
+def _verdict(side: Eye, lead: Photograph | None, status: Status) -> Observation:
+    empty = Observation(name="glaucoma", code=codes.GLAUCOMA, side=side, status=status)
+    if not lead or not (outcome := lead.result.outcome):
+        return empty
+    own_code = Code(codes.OUTCOME_VALUES[outcome], PRIVATE, wording.headline(lead.result))
+    return replace(
+        empty,
+        coded=(codes.VERDICTS.get(outcome, codes.UNDETERMINED), own_code),
+        flag={Outcome.GLAUCOMA_SUSPECTED: "A", Outcome.NO_GLAUCOMA: "N"}.get(outcome, ""),
+        signature=lead.signature,
+        model="" if lead.signature else _model(lead),
+    )
+
+
+def _model(lead: Photograph | None) -> str:
+    return lead.result.finding.model if lead and lead.result.finding else ""
+
+
 def _observations(side: Eye, lead: Photograph | None, status: Status) -> list[Observation]:
     """Without a photograph, they retract what was said of that side."""
     if not lead:
-        named = {"glaucoma": codes.GLAUCOMA, "vcdr": CUP_TO_DISC}
-        return [
-            Observation(name=n, code=code, side=side, status=Status.WITHDRAWN) for n, code in named.items()
-        ]
-    result, signature = lead.result, lead.signature
-    assert result.outcome
-    # Each eye is as final as the whole, but a model's verdict is never more than preliminary.
-    status = status if signature else Status.PRELIMINARY
-    outcome = Code(codes.OUTCOME_VALUES[result.outcome], codes.PRIVATE, wording.headline(result))
-    model = result.finding.model if result.finding else ""
-    return [
+        status = Status.WITHDRAWN
+    elif not lead.signature:  # Each eye is as final as the whole, but a model's verdict is never final.
+        status = Status.PRELIMINARY
+    measured = (
         Observation(
-            name="glaucoma",
-            code=codes.GLAUCOMA,
+            name=name,
+            code=measurement.concept,
             side=side,
             status=status,
-            coded=(codes.VERDICTS.get(result.outcome, codes.UNDETERMINED), outcome),
-            flag={Outcome.GLAUCOMA_SUSPECTED: "A", Outcome.NO_GLAUCOMA: "N"}.get(result.outcome, ""),
-            signature=signature,
-            model="" if signature else model,
-        ),
-        Observation(
-            name="vcdr",
-            code=CUP_TO_DISC,
-            side=side,
-            status=status,
-            number=visit.cup_to_disc(lead),
-            model=model,
-        ),
-    ]
+            measurement=measurement,
+            number=visit.measured(lead, name),
+            model=_model(lead),
+        )
+        for name, measurement in MEASUREMENTS.items()
+        if measurement.of_the_eye and measurement.concept
+    )
+    return [_verdict(side, lead, status), *measured]
 
 
 def _withdrawal(content: VisitContent) -> Report:
@@ -141,7 +146,7 @@ def report(content: VisitContent, advice: Advice) -> Report:
     signatures = {eye.lead.signature for eye in standing.eyes if eye.lead and eye.lead.signature}
     return Report(
         status=status,
-        recommendation=Code(standing.recommendation.value, codes.PRIVATE, advised.headline),
+        recommendation=Code(standing.recommendation.value, PRIVATE, advised.headline),
         flag=flags.get(standing.recommendation, ""),
         paragraphs=tuple(paragraphs),
         observations=tuple(observations),

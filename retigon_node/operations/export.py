@@ -8,11 +8,12 @@ from typing import Any, TextIO
 
 from retigon_node.chart.standing import Photograph, Place, Standing
 from retigon_node.findings import Eye
+from retigon_node.reports import codes
 from retigon_node.store.labels import Drawn
 from retigon_node.store.visits import identity_key, visit_key
 from retigon_node.text import calendar_date, local_time, person, spreadsheet_cell
 
-FINDING = ("outcome", "probability", "threshold", "uncertainty", "vcdr", "reason", "model")
+FINDING = ("outcome", *codes.MEASUREMENTS, "reason", "model")
 COLUMNS = ("case", "path", "patient", "visit", "eye", "source", "label", "selection", "high_myopia", *FINDING)
 IDENTIFYING = (
     "patient_id", "issuer", "patient_name", "birth_date", "study_date", "accession_number", "study_uid",

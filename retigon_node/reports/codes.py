@@ -1,17 +1,7 @@
 """The coded concepts of the Structured Report. Those with no standard code use a private scheme."""
 
-from typing import NamedTuple
-
-from retigon_node.findings import Eye, Outcome
-
-
-class Code(NamedTuple):
-    value: str
-    scheme: str
-    meaning: str
-
-
-PRIVATE = "99RETIGON"
+from retigon_node import findings
+from retigon_node.findings import PRIVATE, Code, Eye, Outcome
 
 PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 EYE = Code("81745001", "SCT", "Eye")
@@ -42,14 +32,8 @@ QUALITY = Code("111101", "DCM", "Image Quality")
 USABLE = Code("111237", "DCM", "Usable - Meets the quality control standard")
 UNUSABLE = Code("111235", "DCM", "Unusable - Quality renders image unusable")
 
-NO_UNITS = Code("1", "UCUM", "no units")
-MEASUREMENTS = {
-    "probability": (Code("122157", "DCM", "Probability"), NO_UNITS),
-    "threshold": (Code("threshold", PRIVATE, "Decision threshold"), NO_UNITS),
-    "uncertainty": (Code("uncertainty", PRIVATE, "Uncertainty (entropy)"), Code("bit", "UCUM", "bit")),
-    "vcdr": (Code("131257", "DCM", "Cup to disc ratio vertical"), Code("{ratio}", "UCUM", "ratio")),
-}
-"""By the name of the field of `Finding` that holds the number."""
+MEASUREMENTS = {name: (one.concept, one.unit) for name, one in findings.MEASUREMENTS.items() if one.concept}
+"""The concept and unit of those that are reported."""
 
 EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 SUMMARY = Code("121111", "DCM", "Summary")

@@ -6,7 +6,7 @@ from typing import Any
 
 from retigon_node.dicom.characters import Alphabet
 from retigon_node.dicom.encode import Attributes, Encoded, element, encode
-from retigon_node.reports.codes import Code
+from retigon_node.findings import Code
 
 CONTAINS, MODIFIES = "CONTAINS", "HAS CONCEPT MOD"
 OBSERVATION, ACQUISITION = "HAS OBS CONTEXT", "HAS ACQ CONTEXT"

@@ -7,11 +7,10 @@ from pydicom import uid
 
 from retigon_node.dicom.build import new_uid, source_pointer
 from retigon_node.dicom.encode import Attributes, attributes_of
-from retigon_node.findings import Outcome, Outline
+from retigon_node.findings import PRIVATE, Code, Outcome, Outline
 from retigon_node.headers import MANUFACTURER, Header, Reference
 from retigon_node.records import Decision, Kind, Result
 from retigon_node.reports import codes, content
-from retigon_node.reports.codes import Code
 from retigon_node.reports.content import ACQUISITION, MODIFIES, OBSERVATION, Item
 from retigon_node.reports.document import Document, Site, finish, replaced, study_pointer
 from retigon_node.reports.wording import headline, sentence, series_description
@@ -62,7 +61,7 @@ def _measurements(result: Result) -> list[Item]:
 
 def _evaluations(result: Result, header: Header) -> list[Item]:
     outcome, decision = result.outcome, result.decision
-    said = [(codes.OUTCOME, Code(codes.OUTCOME_VALUES[outcome], codes.PRIVATE, headline(result)))]
+    said = [(codes.OUTCOME, Code(codes.OUTCOME_VALUES[outcome], PRIVATE, headline(result)))]
     if outcome:
         said.append((codes.GLAUCOMA, codes.VERDICTS.get(outcome, codes.UNDETERMINED)))
     # A signature is for an eye, and certifies only what the reviewer said: not that this photograph is good.
@@ -141,7 +140,7 @@ def structured_report(
         "SeriesNumber": 9001,
         "SeriesDescription": series_description("report", result, header),
         "CodingSchemeIdentificationSequence": [
-            {"CodingSchemeDesignator": codes.PRIVATE, "CodingSchemeName": MANUFACTURER}
+            {"CodingSchemeDesignator": PRIVATE, "CodingSchemeName": MANUFACTURER}
         ],
         "ReferencedPerformedProcedureStepSequence": [],
         "PerformedProcedureCodeSequence": [],

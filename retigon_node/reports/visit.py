@@ -83,11 +83,15 @@ def other_photographs(eye: EyeStanding) -> list[str]:
     return notes
 
 
-def cup_to_disc(photograph: Photograph | None) -> float | None:
-    """The model's estimate, unless a clinician has found the eye ungradable."""
+def measured(photograph: Photograph | None, name: str) -> float | None:
+    """The model's measurement of the eye, unless a clinician has found the eye ungradable."""
     if photograph and photograph.result.finding and photograph.result.outcome in GRADABLE:
-        return photograph.result.finding.vcdr or None
+        return getattr(photograph.result.finding, name) or None
     return None
+
+
+def cup_to_disc(photograph: Photograph | None) -> float | None:
+    return measured(photograph, "vcdr")
 
 
 def asymmetry(standing: Standing) -> str:
