@@ -12,6 +12,7 @@ import requests
 from playwright.sync_api import expect
 
 from retigon_node.accounts.users import change_user
+from retigon_node.daemon.check import attempt, probes
 from retigon_node.errors import ConfigError, RefusedError
 from tests.rig.basics import LOOPBACK, free_port, is_listening, need, run, wait_for
 from tests.rig.browser import chromium, click, press, serving
@@ -148,6 +149,10 @@ def test_roles_follow_the_provider_and_an_account_is_its_subject(site, provider)
         change_user(node.store, "test", "sso:ann", "roles set", administrator=True)
 
 
+def checked(node):
+    return attempt("login provider", probes(node.settings)["login provider"])
+
+
 def test_a_provider_that_fails_is_named_and_works_again_without_a_restart(site, provider):
     node = site()
     for told, cause in [
@@ -159,7 +164,10 @@ def test_a_provider_that_fails_is_named_and_works_again_without_a_restart(site, 
         provider.behave(**told)
         status, message = refusal(log_in(node))
         assert (status, cause in message) == (502, True), message
+        if told.get("broken") != "/token":
+            assert (checked(node).ok, cause in checked(node).detail) == (False, True)
     provider.behave()
+    assert checked(node).ok
     assert log_in(node).url.endswith("/worklist")
 
 
@@ -168,6 +176,7 @@ def test_local_accounts_are_offered_while_the_provider_is_down(site):
     node.add_user("ann")
     answer = log_in(node)
     assert ("not answering" in refusal(answer)[1], 'type="password"' in answer.text) == (True, True)
+    assert "not answering" in checked(node).detail
 
 
 def test_a_provider_is_reached_over_https_and_a_proxied_node_names_its_address(node):

@@ -97,6 +97,14 @@ class Provider:
             raise PeerError(f"The provider calls itself {str(issuer)[:200]}, which is not web.oidc.issuer.")
         return metadata
 
+    def probe(self) -> None:
+        """Read the provider's description and keys, as a login does. The client's secret is not tried."""
+        with self._client() as client:
+            metadata = self._metadata(client)
+            protected_url(metadata["authorization_endpoint"])
+            self._endpoint(metadata, "token_endpoint")
+            KeySet.import_key_set(self._get(client, self._endpoint(metadata, "jwks_uri")))
+
     def authorization_url(self, attempt: Attempt, *, ask_again: bool) -> str:
         """With `ask_again`, the provider asks who is there even if it remembers someone."""
         with self._client() as client:
@@ -132,10 +140,8 @@ class Provider:
             keys = self._get(client, self._endpoint(metadata, "jwks_uri"))
             claims = self._verified(token, keys, attempt.nonce)
             # In the code flow, a provider may keep every other claim out of the ID token.
-            complete = values_of(claims, self.settings.roles_claim) and claims.keys() & {
-                "name",
-                "family_name",
-            }
+            is_named = "name" in claims or "family_name" in claims
+            complete = is_named and values_of(claims, self.settings.roles_claim)
             if not complete and "userinfo_endpoint" in metadata:
                 more = self._get(client, self._endpoint(metadata, "userinfo_endpoint"), with_token=True)
                 if more["sub"] != claims["sub"]:

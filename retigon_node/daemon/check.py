@@ -22,7 +22,7 @@ from retigon_node.records import Kind
 from retigon_node.settings import Settings
 from retigon_node.settings.destinations import Destination, DimseDestination, Hl7Destination, Record
 from retigon_node.settings.intake import Listener
-from retigon_node.settings.web import Web
+from retigon_node.settings.web import Oidc, Web
 from retigon_node.store import health
 from retigon_node.store.database import open_store
 from retigon_node.store.files import Files
@@ -39,6 +39,10 @@ OBJECTS = {
 }
 SCRIPTS = {"en": "Latin", "ru": "Cyrillic", "ar": "Arabic", "he": "Hebrew", "hi": "Devanagari", "th": "Thai"}
 SCRIPTS |= {"zh-cn": "Chinese", "ja": "Japanese", "ko": "Korean"}
+
+
+Probe = Callable[[], str]
+"""Says what it found, or raises the cause."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,13 @@ def _port(settings: Settings, role: str, section: Listener | Web) -> str:
                 raise ConfigError.cannot_listen(role, section.host, section.port, error) from error
         return f"{section.host}:{section.port} is in use, and this node is running"
     return f"{section.host}:{section.port} is free"
+
+
+def _login_provider(oidc: Oidc) -> str:
+    from retigon_node.accounts.oidc import Provider
+
+    Provider(oidc, redirect_uri="").probe()
+    return f"{oidc.issuer} answers with its keys; only a login tries client_id and client_secret"
 
 
 def _senders(settings: Settings) -> str:
@@ -156,21 +167,29 @@ def _pdf() -> str:
     return f"fonts for {', '.join(SCRIPTS.values())}"
 
 
-def run_checks(settings: Settings) -> Iterator[Check]:
-    """Each is tried whatever became of the others. Nothing is filed at any destination."""
+def probes(settings: Settings) -> dict[str, Probe]:
+    """For each thing that this node depends on, by name."""
     attaches_pdf = any(isinstance(to, Record) and to.pdf for to in settings.destinations)
-    probes: dict[str, Callable[[], str]] = {
+    return {
         "disk": partial(_disk, settings),
         "database": partial(_database, settings),
         "model": partial(_model, settings),
         "listener": partial(_port, settings, "listener", settings.listener),
         "web": partial(_port, settings, "web", settings.web),
+        **({"login provider": partial(_login_provider, settings.web.oidc)} if settings.web.oidc else {}),
         "senders": partial(_senders, settings),
         **{f"destination {to.name}": partial(_peer, settings, to) for to in settings.destinations},
         **({"pdf": _pdf} if attaches_pdf or settings.routes(Kind.PDF) else {}),
     }
-    for name, probe in probes.items():
-        try:
-            yield Check(name, True, probe())
-        except (RetigonError, OSError) as error:
-            yield Check(name, False, describe(error))
+
+
+def attempt(name: str, probe: Probe) -> Check:
+    try:
+        return Check(name, True, probe())
+    except (RetigonError, OSError) as error:
+        return Check(name, False, describe(error))
+
+
+def run_checks(settings: Settings) -> Iterator[Check]:
+    """Each is tried whatever became of the others. Nothing is filed at any destination."""
+    return (attempt(name, probe) for name, probe in probes(settings).items())
