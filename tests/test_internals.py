@@ -23,7 +23,7 @@ from retigon_node.dicom.structure import without_meta
 from retigon_node.errors import PeerError
 from retigon_node.records import Kind, envelope_of
 from tests.rig.basics import LOOPBACK, free_port
-from tests.rig.links import slow_link
+from tests.rig.links import Link
 from tests.rig.node import associate
 from tests.rig.pacs import Pacs
 from tests.rig.photographs import encoded, photograph, uncompressed
@@ -109,20 +109,20 @@ def test_an_object_that_cannot_be_offered_fails_alone(pacs, syntax):
         assert [sender.send(one, encoded(good)).fate for one in parcels] == [Fate.REFUSED, Fate.STORED]
 
 
-def test_an_upload_may_take_longer_than_the_wait_for_an_answer(pacs, stack, monkeypatch):
+def test_an_upload_may_take_longer_than_the_wait_for_an_answer(pacs, running, monkeypatch):
     monkeypatch.setattr("retigon_node.dicom.network.ANSWER_SECONDS", 1.5)
-    port, started = slow_link(stack, pacs.port, 1_000_000), time.monotonic()
+    port, started = running(Link(pacs.port, 1_000_000)).port, time.monotonic()
     assert send(port, uncompressed(np.zeros((1000, 1000, 3), np.uint8))) == [Fate.STORED]
     assert time.monotonic() - started > 2
 
 
-def test_a_peer_that_never_answers_or_stops_reading_is_given_up(pacs, stack, monkeypatch):
+def test_a_peer_that_never_answers_or_stops_reading_is_given_up(pacs, stack, running, monkeypatch):
     monkeypatch.setattr("retigon_node.dicom.network.ANSWER_SECONDS", 0.3)
     monkeypatch.setattr("retigon_node.dicom.internals.SILENCE_SECONDS", 0.5)
     stack.callback((over := threading.Event()).set)
     pacs.answer = lambda _: over.wait(60) and 0
     assert send(pacs.port, photograph(), photograph()) == [Fate.UNKNOWN, Fate.BUSY]
-    stalled = slow_link(stack, pacs.port, 10**9, stall_after=10_000)
+    stalled = running(Link(pacs.port, stall_after=10_000)).port
     assert send(stalled, uncompressed(np.zeros((1000, 1000, 3), np.uint8))) == [Fate.UNKNOWN]
 
 

@@ -23,7 +23,7 @@ from retigon_node.errors import PeerError, UnreadableError
 from retigon_node.intake.multipart import Parts
 from retigon_node.web.app import create_app
 from tests.rig.basics import LOOPBACK, free_port, wait_for
-from tests.rig.links import slow_link
+from tests.rig.links import Link
 from tests.rig.photographs import encoded, photograph, read, shot, uncompressed
 from tests.rig.raw import written
 
@@ -250,10 +250,10 @@ def test_an_outage_is_not_counted_against_one_object_after_another(archive):
         stow.send(PARCEL, b"")
 
 
-def test_an_upload_may_take_longer_than_the_wait_for_an_answer(archive, stack, monkeypatch):
+def test_an_upload_may_take_longer_than_the_wait_for_an_answer(archive, running, monkeypatch):
     monkeypatch.setattr("retigon_node.delivery.http.SILENCE_SECONDS", 1.5)
     archive.answer, started = (200, receipt()), time.monotonic()
-    with transport(slow_link(stack, archive.server_port, 1_000_000)) as stow:
+    with transport(running(Link(archive.server_port, 1_000_000)).port) as stow:
         assert (
             stow.send(PARCEL, encoded(uncompressed(np.zeros((1000, 1000, 3), np.uint8)))).fate is Fate.STORED
         )

@@ -16,10 +16,11 @@ from sqlalchemy import text
 
 from retigon_node.errors import StoreError
 from tests.rig.basics import wait_for
+from tests.rig.links import Link
 from tests.rig.pacs import Pacs
 from tests.rig.photographs import blurred, content, jpeg, photograph, picture, read, shot, source_of
 from tests.rig.servers import Replicated
-from tests.rig.surroundings import Clock, Disk, Link
+from tests.rig.surroundings import Clock, Disk
 
 CAMERAS = 3
 POISONS = {1: "reading", 2: "building", 3: "negotiating", 4: "sending"}

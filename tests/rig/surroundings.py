@@ -1,15 +1,12 @@
-"""A clock that steps, a disk that fills and a link that slows, each for a test's own processes alone."""
+"""A clock that steps and a disk that fills, each for a test's own processes alone."""
 
 import shutil
-import socket
 import struct
 import tempfile
-import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
-from tests.rig.basics import LOOPBACK, free_port, run, tool
+from tests.rig.basics import run, tool
 
 
 class Clock:
@@ -60,39 +57,3 @@ class Disk:
         if self.is_mounted:
             run("umount", "--lazy", self.folder)
         shutil.rmtree(self.folder)
-
-
-class Link:
-    """A proxy to a port on loopback, which passes on `bytes_a_second` for each connection."""
-
-    def __init__(self, target):
-        self.target, self.port, self.bytes_a_second = target, free_port(), float("inf")
-
-    def start(self):
-        self.server = socket.create_server((LOOPBACK, self.port))
-        threading.Thread(target=self._accept, daemon=True).start()
-        return self
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._connect, args=[self.server.accept()[0]], daemon=True).start()
-
-    def _connect(self, caller):
-        with caller, suppress(OSError), socket.create_connection((LOOPBACK, self.target)) as callee:
-            (back := threading.Thread(target=self._pump, args=(callee, caller), daemon=True)).start()
-            self._pump(caller, callee)
-            back.join()
-
-    def _pump(self, source, target):
-        with suppress(OSError):
-            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(2**14):
-                target.sendall(data)
-                time.sleep(len(data) / self.bytes_a_second)
-        with suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
-
-    def stop(self):
-        self.server.shutdown(socket.SHUT_RDWR)
-        self.server.close()
