@@ -101,5 +101,5 @@ def fill(node, first, last, stored):
     add("referral_steps", step | {"id": "n"}, f"s WHERE {seen}")
     add("handlings", dict.fromkeys(("id", "step_id", "case_id"), "n"), f"s WHERE {seen}")
     referral = eye | dict.fromkeys(("signed", "urgent", "overruled"), "FALSE")
-    referral |= {"step": f"CASE WHEN {seen} THEN 'seen' ELSE 'to_contact' END"}
+    referral |= {"patient_id": VISIT, "step": f"CASE WHEN {seen} THEN 'seen' ELSE 'to_contact' END"}
     add("referrals", referral | {"closed_at": f"CASE WHEN {seen} THEN {now} END"}, f"s WHERE {SUSPECTED}")

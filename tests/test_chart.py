@@ -7,12 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 from PIL import Image
+from pydicom.uid import generate_uid
 
 from retigon_node.chart.copies import UID_REUSED, Hold
 from retigon_node.errors import RefusedError
 from retigon_node.findings import Eye, Outcome
 from retigon_node.services import corrections, referrals, requeue
 from retigon_node.services.corrections import Target
+from retigon_node.services.reconcile import changed
 from retigon_node.store import leases, queue
 from retigon_node.store.tables.chart import Priority
 from tests.rig.basics import run, tool
@@ -411,6 +413,27 @@ def test_our_own_objects_forwarded_back_are_acknowledged_and_dropped(with_pdf, p
     assert with_pdf.send(*pacs.objects()) == [0] * 4
     with_pdf.settle()
     assert (len(with_pdf.sql("SELECT id FROM cases")), len(pacs.stored)) == (1, 4)
+
+
+@pytest.mark.parametrize("first", ["photograph", "reports"])
+def test_reports_that_a_restore_lost_are_replaced_in_either_order(with_pdf, new_node, pacs, first):
+    lost = new_node(destinations=[pacs.destination(send=["sr", "pdf"])])
+    lost.work(source := photograph())
+    lost.settle()
+    arrivals = [[source], pacs.objects()]
+    for objects in arrivals if first == "photograph" else reversed(arrivals):
+        with_pdf.receive(*objects)
+        with_pdf.settle()
+    assert sorted(one.Modality for one in standing(pacs.objects())) == ["DOC", "SR"]
+
+    sent = len(pacs.stored)
+    for renumbered in standing(pacs.objects()):
+        renumbered.SOPInstanceUID = renumbered.file_meta.MediaStorageSOPInstanceUID = generate_uid()
+        with_pdf.receive(renumbered)
+    with with_pdf.store.write() as db:
+        changed(db, with_pdf.settings, [1], "test")
+    with_pdf.settle()
+    assert len(pacs.stored) == sent, "an archive that renumbers everything must not cause a loop"
 
 
 @pytest.mark.parametrize("command", ["discard", "redirect"])

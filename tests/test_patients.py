@@ -58,7 +58,7 @@ def test_a_signature_survives_a_correction_in_orthanc_and_amendments_during_its_
     orthanc.call(
         "POST", f"/patients/{patient}/modify", json={"Replace": {"PatientID": "Z4712"}, "Force": True}
     )
-    wait_for(lambda: len(node.sql("SELECT id FROM renumbered")) == 2)
+    wait_for(lambda: len(node.sql("SELECT id FROM strays")) == 2)
     wait_for(lambda: node.worklist() == [(2, "hold")])
     assert (len(node.sql("SELECT id FROM cases")), node.referrals()) == (2, [])
 

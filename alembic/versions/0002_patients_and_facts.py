@@ -115,7 +115,8 @@ def new_tables() -> None:
         required(f"{name}_uid", sa.Text())
         for name in ("study", "series", "sop_class", "sop_instance", "source")
     )
-    create("renumbered", *uids, sa.UniqueConstraint("study_uid", "sop_instance_uid"))
+    order = (required("made_at", sa.Double()), required("last_object_id", Key))
+    create("strays", *uids, *order, sa.UniqueConstraint("study_uid", "sop_instance_uid"))
     create("tombstones", sa.Column("hash", sa.Text(), nullable=False, unique=True))
     add("decisions", required("urgent", sa.Boolean(), False), required("other_finding", sa.Text(), ""))
 
@@ -296,7 +297,7 @@ def outbox() -> None:
 
 def referrals() -> None:
     """A note dealt with the findings of its time. A later finding, which it used to hide, is listed."""
-    add("referrals", required("step", sa.Text(), "to_contact"))
+    add("referrals", required("step", sa.Text(), "to_contact"), required("patient_id", Key, 0))
     add("referrals", *(required(name, sa.Boolean(), False) for name in ("signed", "urgent", "overruled")))
     of_eye = "c.visit_id = referrals.visit_id AND c.eye_key = referrals.eye_key"
     suspected = (
@@ -323,6 +324,7 @@ def referrals() -> None:
         WHERE closed_at > 0 AND EXISTS (SELECT 1 {unhandled})""",
         "UPDATE referrals SET signed = (SELECT decision_id IS NOT NULL FROM cases WHERE id = "
         "referrals.case_id)",
+        "UPDATE referrals SET patient_id = (SELECT identity_id FROM visits WHERE id = referrals.visit_id)",
         "ALTER TABLE referrals DROP COLUMN action",
     )
 
@@ -347,6 +349,7 @@ def indexes() -> None:
     index("visits", "change_number", "id")
     index("objects", "identity_id", where="identity_id IS NOT NULL")
     index("handlings", "step_id")
+    index("referrals", "patient_id", "opened_at")
     index("changes", "state", "priority", "not_before")
     for columns in (("state", "priority", "id"), ("outcome", "id"), ("place", "id")):
         index("cases", *columns)

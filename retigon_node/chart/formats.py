@@ -27,6 +27,8 @@ class Format:
     """A destination chooses one. Each can replace any other."""
     builder: str
     """A function in `worker.builders`, named so that only workers load what it needs."""
+    cites: bool = False
+    """Whether it is a DICOM document, which names those that it replaces."""
 
     @property
     def job(self) -> str:
@@ -35,10 +37,10 @@ class Format:
 
 
 FORMATS = (
-    Format("sr", Scope.PHOTOGRAPH, (Kind.SR, Kind.ENHANCED_SR, Kind.SR_3D), "report"),
+    Format("sr", Scope.PHOTOGRAPH, (Kind.SR, Kind.ENHANCED_SR, Kind.SR_3D), "report", cites=True),
     Format("image", Scope.PHOTOGRAPH, (Kind.IMAGE,), "picture"),
     Format("rejection", Scope.REJECTION, (Kind.REJECTION,), "rejection"),
-    Format("pdf", Scope.VISIT, (Kind.PDF,), "summary"),
+    Format("pdf", Scope.VISIT, (Kind.PDF,), "summary", cites=True),
     Format("hl7", Scope.PATIENT, (Kind.HL7,), "hl7"),
     Format("fhir", Scope.PATIENT, (Kind.FHIR,), "fhir"),
 )

@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 
 from retigon_node.chart.formats import FORMATS, Format, Scope
 from retigon_node.chart.standing import Photograph, Place, Standing
+from retigon_node.chart.strays import Owed, Stray, of_photograph, of_visit
 from retigon_node.findings import Eye
+from retigon_node.headers import Reference
 from retigon_node.records import Kind
 
 WITHDRAWN = "withdrawn"
@@ -52,6 +54,8 @@ class Missing:
     case_id: int | None
     basis: str
     replaces: frozenset[int]
+    strays: tuple[Reference, ...] = ()
+    """It replaces these too."""
     series: str = ""
     identity_id: int | None = None
     """Whose chart it is for, where that is not its photographs'."""
@@ -87,6 +91,7 @@ class _Subject:
     """Made for copies that it has replaced."""
     passed_on: Sequence[Sent] = ()
     """Its own, which the copies that replaced it will cite."""
+    owed: Owed = field(default_factory=Owed)
     series: str = ""
     identity_id: int | None = None
 
@@ -105,7 +110,7 @@ def _basis(standing: Standing, photographs: Sequence[Photograph], *, renamed: bo
     return " ".join([*map(_told, photographs), *name])
 
 
-def _photographs(standing: Standing, sent: Sequence[Sent]) -> Iterator[_Subject]:
+def _photographs(standing: Standing, sent: Sequence[Sent], strays: Sequence[Stray]) -> Iterator[_Subject]:
     of_case: dict[int | None, list[Sent]] = defaultdict(list)
     for one in sent:
         of_case[one.case_id].append(one)
@@ -117,10 +122,11 @@ def _photographs(standing: Standing, sent: Sequence[Sent]) -> Iterator[_Subject]
             basis=_basis(standing, [photograph], renamed=standing.corrects_name(case)),
             inherited=[one for old in photograph.replaces for one in of_case[old.id]],
             passed_on=of_case[case.id] if photograph.replaced_by else (),
+            owed=of_photograph(strays, standing.visit, case) if strays else Owed(),
         )
 
 
-def _visit(standing: Standing, sent: Sequence[Sent]) -> Iterator[_Subject]:
+def _visit(standing: Standing, sent: Sequence[Sent], strays: Sequence[Stray]) -> Iterator[_Subject]:
     visit = standing.visit
     own = [one for one in sent if one.visit_id == visit.id]
     taken_over = [old.id for photograph in standing.photographs for old in photograph.replaces]
@@ -131,6 +137,7 @@ def _visit(standing: Standing, sent: Sequence[Sent]) -> Iterator[_Subject]:
         basis=_basis(standing, [*standing.charted, *standing.awaited], renamed=renamed),
         inherited=[one for one in sent if one.visit_id != visit.id and one.tells_of(taken_over)],
         passed_on=[one for one in own if one.tells_of(given_up)],
+        owed=of_visit(strays, visit),
     )
 
 
@@ -188,7 +195,9 @@ class _Destination:
         ]
         basis = subject.basis or (WITHDRAWN if set(stands) - set(subject.passed_on) else None)
         standing = frozenset(one.object_id for one in stands)
-        current = next((one for one in reversed(subject.own) if self._serves(one, basis, standing)), None)
+        outdated = 0 if basis == WITHDRAWN else subject.owed.outdates_up_to
+        candidates = (one for one in reversed(subject.own) if one.object_id > outdated)
+        current = next((one for one in candidates if self._serves(one, basis, standing)), None)
         self.plan.stale += [one for one in subject.own if one.is_pending and one is not current]
         # What a destination has is corrected even when it no longer asks for that format.
         kind = self._kind(format) or (stands[-1].kind if stands and self.wanted is not None else None)
@@ -200,6 +209,7 @@ class _Destination:
                 case_id=subject.case_id,
                 basis=basis,
                 replaces=standing,
+                strays=subject.owed.references,
                 series=subject.series,
                 identity_id=subject.identity_id,
                 destination=self.name if subject.series else "",
@@ -225,12 +235,16 @@ class _Destination:
 
 
 def plan(
-    standing: Standing, sent: Sequence[Sent], routes: Mapping[str, Collection[Kind]], disowned: Set[int]
+    standing: Standing,
+    sent: Sequence[Sent],
+    routes: Mapping[str, Collection[Kind]],
+    disowned: Set[int],
+    strays: Sequence[Stray],
 ) -> Plan:
     """`sent` is oldest first, and covers the visit and its relatives.
 
-    `routes` has what each destination wants. `disowned` are the recalled cases that have since
-    left this patient's chart.
+    `routes` has what each destination wants. `disowned` are the recalled cases that have since left this
+    patient's chart. `strays` are those of the visit's study.
     """
     result = Plan()
     for name in dict.fromkeys([*routes, *(one.destination for one in sent)]):
@@ -241,14 +255,15 @@ def plan(
             of_format = to.of_format(format)
             if not of_format and set(format.kinds).isdisjoint(routes.get(name, ())):
                 continue
+            to_cite = strays if format.cites else ()
             match format.scope:
                 case Scope.REJECTION:
                     to.reject(format, standing)
                     continue
                 case Scope.PHOTOGRAPH:
-                    subjects = _photographs(standing, of_format)
+                    subjects = _photographs(standing, of_format, to_cite)
                 case Scope.VISIT:
-                    subjects = _visit(standing, of_format)
+                    subjects = _visit(standing, of_format, to_cite)
                 case Scope.PATIENT:
                     subjects = _patient_charts(standing, of_format)
             for subject in subjects:

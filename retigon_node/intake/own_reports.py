@@ -8,7 +8,7 @@ from pydicom import Dataset
 from retigon_node.chart.formats import PHOTOGRAPHS
 from retigon_node.dicom.values import first_item, text
 from retigon_node.headers import Header
-from retigon_node.store import forgetting, queue, renumbered
+from retigon_node.store import forgetting, queue, strays
 from retigon_node.store.database import Store
 from retigon_node.store.tables.chart import Priority
 
@@ -32,6 +32,6 @@ def note_own_report(store: Store, dataset: Dataset, header: Header) -> None:
     with store.write() as db:
         if forgetting.is_forgotten(db, header, "", from_archive=True):
             return
-        if renumbered.remember(db, header.reference, text(source, "ReferencedSOPInstanceUID")):
-            for visit_id in renumbered.outdate_reports(db, header.reference, _made_at(dataset, header)):
-                queue.mark_changed(db, visit_id, PHOTOGRAPHS, Priority.LIVE, REST_OF_STUDY_SECONDS)
+        source_uid = text(source, "ReferencedSOPInstanceUID")
+        for visit_id in strays.remember(db, header.reference, source_uid, _made_at(dataset, header)):
+            queue.mark_changed(db, visit_id, PHOTOGRAPHS, Priority.LIVE, REST_OF_STUDY_SECONDS)

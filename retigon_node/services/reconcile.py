@@ -9,7 +9,7 @@ from retigon_node.chart.plan import WITHDRAWN, Missing, Plan, plan
 from retigon_node.chart.standing import Place, Standing
 from retigon_node.findings import Outcome
 from retigon_node.settings import Settings
-from retigon_node.store import derived, facts, history, outbox, queue, results, visits
+from retigon_node.store import derived, facts, history, outbox, queue, results, strays, visits
 from retigon_node.store.database import Db
 from retigon_node.store.outbox import Made
 from retigon_node.store.tables.chart import Priority
@@ -30,13 +30,15 @@ class Reconciled:
 
 
 def planned(db: Db, settings: Settings, standing: Standing) -> Plan:
+    """What is to be made and dropped for the visit. It changes nothing."""
     visit = standing.visit
     # Only a correction shares objects with another visit, but one that was undone since does too.
     sharing = (old for old in visit.relatives if any(may_correct(old, case) for case in visit.cases))
     sent = outbox.sent(db, {visit.id, *(case.visit_id for case in sharing)})
     recalled = facts.cases_by_id(db, [case_id for one in sent for case_id in one.recalls])
     disowned = {case.id for case in recalled if case.withdrawal or case.patient not in (visit.patient, 0)}
-    return plan(standing, sent, {to.name: to.kinds for to in settings.destinations}, disowned)
+    routes = {to.name: to.kinds for to in settings.destinations}
+    return plan(standing, sent, routes, disowned, strays.in_study(db, visit.cases[0].header.study_uid))
 
 
 def _update_lists(db: Db, settings: Settings, visit_id: int, actor: str) -> tuple[Standing, bool]:

@@ -52,7 +52,8 @@ def _update_referral(
             db.execute(delete(referrals).where(referrals.c.id == row.id))
             history.record(db, [row.case_id], actor, "referral lapsed")
         return
-    values = vars(referral) | {"signed": standing.photograph(referral.case_id).signature is not None}
+    signed = standing.photograph(referral.case_id).signature is not None
+    values = vars(referral) | {"signed": signed, "patient_id": standing.visit.patient}
     if row and values == {name: getattr(row, name) for name in values}:
         return
     was_open = row is not None and row.closed_at is None

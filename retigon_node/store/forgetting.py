@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Table, case, delete, select, u
 from retigon_node.chart.facts import CaseState
 from retigon_node.chart.standing import Place
 from retigon_node.headers import Header, Identity
-from retigon_node.store import history, patients, visits
+from retigon_node.store import history, patients, strays, visits
 from retigon_node.store.facts import HEADER
 from retigon_node.store.leases import UNCLAIMED
 from retigon_node.store.selection import ERASED
@@ -32,7 +32,6 @@ from retigon_node.store.tables.chart import (
     objects,
     referral_steps,
     referrals,
-    renumbered,
     reviews,
     tombstones,
 )
@@ -158,22 +157,23 @@ def _blank_objects(db: Connection, which: ColumnElement[bool]) -> None:
 
 
 def _drop_results(db: Connection, visit_id: int, case_ids: Sequence[int]) -> None:
-    """Case numbers stay, so that none is given out again and the audit trail keeps its meaning."""
+    """Case numbers stay, so that none is given out again and the audit trail keeps its meaning.
+
+    So do decisions' rows, since another patient's copy of the photograph can point to one after a split.
+    """
     gone = dict.fromkeys(
         ("analysis_id", "shadow_analysis_id", "decision_id", "withdrawal_id", "outcome", "error")
     )
     gone |= {"state": CaseState.DONE, "place": ERASED, "eye": "unknown", "eye_key": "", "silent": False}
     db.execute(update(cases).where(cases.c.visit_id == visit_id).values(gone | UNCLAIMED))
     _blank_objects(db, objects.c.visit_id == visit_id)
-    # A decision's row stays, since another patient's copy of the photograph can point to it after a split.
     db.execute(delete(reviews).where(reviews.c.visit_id == visit_id))
     steps = set(db.scalars(select(handlings.c.step_id).where(handlings.c.case_id.in_(case_ids))))
     for table in (handlings, analyses, labels):
         db.execute(delete(table).where(table.c.case_id.in_(case_ids)))
     used = select(handlings.c.id).where(handlings.c.step_id == referral_steps.c.id).exists()
     db.execute(delete(referral_steps).where(referral_steps.c.id.in_(steps), ~used))
-    study = select(chart.visits.c.study_uid).where(chart.visits.c.id == visit_id)
-    db.execute(delete(renumbered).where(renumbered.c.study_uid.in_(study)))
+    strays.forget(db, visit_id)
     db.execute(delete(events).where(events.c.case_id.in_(case_ids), ~events.c.audited))
 
 

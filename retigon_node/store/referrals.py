@@ -76,21 +76,11 @@ class Note:
     corrections: Sequence[Correction]
 
 
-_PATIENT = identities.c.owner_id
-
-
-def _of_patients(*columns: Any) -> Select[*tuple[Any, ...]]:
-    return select(*columns).join_from(referrals, visits).join(identities)
-
-
 def _booking_needs_a_look() -> ColumnElement[bool]:
     """Not if another eye is still a reason for it, or if it was confirmed after the overruling signature."""
-    other, visit, identity, case = (table.alias() for table in (referrals, visits, identities, cases))
-    stands = (
-        select(other.c.id)
-        .join_from(identity, visit, visit.c.identity_id == identity.c.id)
-        .join(other, other.c.visit_id == visit.c.id)
-        .where(identity.c.owner_id == _PATIENT, other.c.step + "" == Step.BOOKED, ~other.c.overruled)
+    other, case = referrals.alias(), cases.alias()
+    stands = select(other.c.id).where(
+        other.c.patient_id == referrals.c.patient_id, other.c.step + "" == Step.BOOKED, ~other.c.overruled
     )
     confirmed = (
         select(handlings.c.id)
@@ -112,6 +102,7 @@ def _narrowed(db: Connection, query: Select[*tuple[Any, ...]], wanted: Wanted) -
     }
     query = query.where(parts.get(wanted.showing, step == wanted.showing))
     if wanted.text:
+        query = query.join_from(referrals, visits).join(identities)
         query = query.where(narrowing(db, wanted.text, referrals.c.case_id))
     return query.where(referrals.c.urgent) if wanted.urgent else query
 
@@ -122,18 +113,19 @@ def patients(db: Connection, wanted: Wanted) -> Sequence[int]:
         order = [func.max(cast(referrals.c.urgent, Integer)).desc(), func.min(referrals.c.opened_at)]
     else:
         order = [func.max(referrals.c.opened_at).desc()]
-    # Adding 0 keeps the planner from walking every patient in order.
-    patient = (_PATIENT + 0).label("patient")
-    query = _narrowed(db, _of_patients(patient), wanted).group_by(patient).order_by(*order, patient)
+    # The index of patients answers the whole list alone. For a part, adding 0 keeps the planner off it.
+    is_whole = wanted == Wanted(showing=Showing.ALL)
+    patient = (referrals.c.patient_id if is_whole else referrals.c.patient_id + 0).label("patient")
+    query = _narrowed(db, select(patient), wanted).group_by(patient).order_by(*order, patient)
     return db.scalars(query).all()
 
 
 def opened(db: Connection, patient_ids: Collection[int]) -> dict[tuple[int, str], tuple[float, float]]:
     """By visit and eye: when each of these patients' referrals was opened, and how many seconds ago."""
-    query = _of_patients(*referrals.c["visit_id", "eye_key", "opened_at"], NOW - referrals.c.opened_at)
+    query = select(*referrals.c["visit_id", "eye_key", "opened_at"], NOW - referrals.c.opened_at)
     return {
         (visit_id, eye_key): (at, waited)
-        for visit_id, eye_key, at, waited in db.execute(query.where(_PATIENT.in_(patient_ids)))
+        for visit_id, eye_key, at, waited in db.execute(query.where(referrals.c.patient_id.in_(patient_ids)))
     }
 
 

@@ -7,17 +7,17 @@ from functools import lru_cache, partial
 
 from retigon_node.chart.contents import PhotographContent, VisitContent
 from retigon_node.chart.facts import Case, CaseState
-from retigon_node.chart.formats import PHOTOGRAPHS, Format, Scope
+from retigon_node.chart.formats import PHOTOGRAPHS, Format
 from retigon_node.chart.plan import WITHDRAWN, Missing
 from retigon_node.chart.standing import Standing
 from retigon_node.errors import DamagedFileError
 from retigon_node.headers import Reference
 from retigon_node.images import Photo
-from retigon_node.records import Kind, Result, reference_in
+from retigon_node.records import Result, reference_in
 from retigon_node.reports.document import Site
 from retigon_node.services.reconcile import planned, reconcile
 from retigon_node.settings import Settings
-from retigon_node.store import facts, outbox, patients, queue, renumbered
+from retigon_node.store import facts, outbox, patients, queue
 from retigon_node.store.database import Db, Store
 from retigon_node.store.outbox import Made
 from retigon_node.store.queue import Building
@@ -39,18 +39,10 @@ class Stock:
     kept: list[Made] = field(default_factory=list)
 
 
-def _predecessors(db: Db, standing: Standing, missing: Missing) -> tuple[Reference, ...]:
+def _predecessors(db: Db, missing: Missing) -> tuple[Reference, ...]:
     """The DICOM objects that it replaces, with those of the node's that only the archive knows of."""
-    known = [reference_in(uid, envelope) for uid, envelope in outbox.addresses(db, missing.replaces)]
-    case = standing.photograph(missing.case_id).case if missing.case_id else standing.visit.cases[0]
-    if missing.format.scope is Scope.REJECTION or (missing.case_id and case.header.frames > 1):
-        return tuple(known)
-    copies = (other for other in standing.visit.relatives if case.picture and other.picture == case.picture)
-    sources = {one.header.sop_instance_uid for one in (case, *copies)} if missing.case_id else {""}
-    unknown = (
-        renumbered.in_study(db, case.header.study_uid, sources) if missing.kind is not Kind.IMAGE else []
-    )
-    return (*known, *unknown)
+    known = (reference_in(uid, envelope) for uid, envelope in outbox.addresses(db, missing.replaces))
+    return (*known, *missing.strays)
 
 
 class Workshop:
@@ -93,7 +85,7 @@ class Workshop:
         self, db: Db, standing: Standing, missing: Missing, photo: Callable[[Case], Photo | None]
     ) -> Content:
         withdrawn = missing.basis == WITHDRAWN
-        predecessors = () if missing.series else _predecessors(db, standing, missing)
+        predecessors = () if missing.series else _predecessors(db, missing)
         if missing.case_id:
             photograph = standing.photograph(missing.case_id)
             case = photograph.case

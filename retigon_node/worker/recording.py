@@ -66,7 +66,12 @@ class Recorder:
             ahead = self._build_ahead(stock, graded)
 
             def supply(standing: Standing, missing: Missing) -> Made | None:
-                if missing.case_id != case.id or missing.replaces or missing.basis == WITHDRAWN:
+                if (
+                    missing.case_id != case.id
+                    or missing.replaces
+                    or missing.strays
+                    or missing.basis == WITHDRAWN
+                ):
                     return None
                 as_built = not standing.photograph(case.id).signature and not standing.corrects_name(case)
                 return ahead.get(missing.kind) if as_built else None

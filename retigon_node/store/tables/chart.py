@@ -196,12 +196,14 @@ deliveries = table(
     Index(None, "state", "destination", "not_before", "id"),
 )
 
-renumbered = table(
-    "renumbered",
+strays = table(
+    "strays",
     *(
         required(name, Text)
         for name in ("study_uid", "series_uid", "sop_class_uid", "sop_instance_uid", "source_uid")
     ),
+    required("made_at", Double),
+    required("last_object_id", Key),
     UniqueConstraint("study_uid", "sop_instance_uid"),
 )
 
@@ -260,6 +262,7 @@ referrals = table(  # Derived: a row for each eye that is referred or has had a 
     "referrals",
     link("visit_id", "visits", index=True),
     link("case_id", "cases"),
+    required("patient_id", Key),
     required("eye_key", Text),
     required("step", Text),
     required("signed", Boolean),
@@ -268,6 +271,7 @@ referrals = table(  # Derived: a row for each eye that is referred or has had a 
     required("opened_at", Double),
     Column("closed_at", Double),
     Index("ix_referrals_open", "id", **where("closed_at IS NULL")),
+    Index(None, "patient_id", "opened_at"),
 )
 
 tombstones = table("tombstones", required("hash", Text, unique=True))
