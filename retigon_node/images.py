@@ -1,6 +1,7 @@
 """Decodes image streams to RGB, at no more resolution than grading and the result picture use."""
 
 import io
+import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,6 +67,14 @@ def shrink(pixels: Pixels, factor: int) -> Pixels:
     rows, columns = pixels.shape[0] // factor, pixels.shape[1] // factor
     whole = pixels[: rows * factor, : columns * factor]
     return cast(Pixels, cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA))
+
+
+def every(step: int, pixels: Pixels) -> Pixels:
+    """Each `step`-th row and column, as a new array. NumPy takes ten times as long to copy such a slice."""
+    rows, columns = (math.ceil(length / step) for length in pixels.shape[:2])
+    matrix = np.array([[step, 0, 0], [0, step, 0]], float)
+    flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+    return cast(Pixels, cv2.warpAffine(pixels, matrix, (columns, rows), flags=flags))
 
 
 def _halvings(shorter: int, side: int) -> int:

@@ -6,6 +6,7 @@ import struct
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -23,6 +24,7 @@ from retigon_node.images import (
     Pixels,
     check_size,
     decode,
+    every,
     exif_orientation,
     undecodable,
     working_photo,
@@ -175,6 +177,6 @@ def decode_frame(dataset: Dataset, index: int, side: int) -> Photo:
         raise
     except Exception as error:  # The bytes are in memory, so whatever a decoder raises is about them.
         raise undecodable("they are damaged, or not as the header describes them") from error
-    if np.ptp(photo.pixels[::8, ::8], axis=(0, 1)).max() == 0:
+    if all(np.ptp(plane) == 0 for plane in cv2.split(every(8, photo.pixels))):
         raise UndecodableError("the picture is blank")
     return photo

@@ -1,6 +1,5 @@
 """The one way in, for C-STORE, STOW-RS, import and backfill."""
 
-from concurrent.futures import Future
 from dataclasses import dataclass
 
 from pydicom import Dataset
@@ -17,7 +16,7 @@ from retigon_node.services.reconcile import changed
 from retigon_node.settings import Settings
 from retigon_node.store import arrivals, forgetting, outbox
 from retigon_node.store.database import Store
-from retigon_node.store.files import start_checksum
+from retigon_node.store.files import checksum
 from retigon_node.store.tables.chart import Priority
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
@@ -53,10 +52,10 @@ def _check(dataset: Dataset, header: Header) -> None:
         raise UnreadableError("it names no transfer syntax")
 
 
-def _pixels_checksum(dataset: Dataset) -> Future[str]:
+def _pixels_checksum(dataset: Dataset) -> str:
     element = dataset.get_item(PIXEL_DATA)
     pixels = element.value or b"" if element else text(dataset, "SOPInstanceUID").encode()
-    return start_checksum(text(dataset, "PhotometricInterpretation").encode(), pixels)
+    return checksum(text(dataset, "PhotometricInterpretation").encode(), pixels)
 
 
 def accept(store: Store, settings: Settings, data: bytes, origin: Origin) -> Receipt:
@@ -69,11 +68,10 @@ def accept(store: Store, settings: Settings, data: bytes, origin: Origin) -> Rec
         return Receipt(header, is_new=False, is_dropped=True)
     _check(dataset, header)
     store.files.require_room(len(data))
-    pixels_checksum = _pixels_checksum(dataset)
     arrival = arrivals.Arrival(
         header=header,
         file=store.files.put("photographs", data),
-        pixels_sha256=pixels_checksum.result(),
+        pixels_sha256=_pixels_checksum(dataset),
         size=len(data),
         sender=origin.sender,
         priority=origin.priority,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -78,6 +79,7 @@ def shifted(thresholds: Thresholds, shift: float) -> Thresholds:
     )
 
 
+@lru_cache
 def review_band(thresholds: Thresholds, doubt: Doubt | None = None) -> tuple[float, float]:
     """The probabilities between which an eye is neither cleared nor referred."""
     inside, outside = 0.0, 20.0

@@ -1,11 +1,12 @@
 """What the gate measures for itself: exposure and colour, which the networks' views are rid of."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import cv2
 import numpy as np
 
-from retigon_node.images import Pixels
+from retigon_node.images import Floats, Pixels, every
 from retigon_node.model.regions import Region
 from retigon_node.model.views import Field, circle, cut
 
@@ -32,10 +33,16 @@ class Light:
     """The variance of colour among places of equal brightness. A colour map leaves none."""
 
 
-def _off_curve(field: Field) -> float:
+def _planes(pixels: Pixels, where: Pixels) -> Floats:
+    """RGB × the chosen pixels. NumPy is many times slower along an axis of three."""
+    chosen = where.view(bool)
+    return np.array([plane[chosen] for plane in cv2.split(pixels)], np.float32)
+
+
+def _off_curve(pixels: Pixels, lit: Pixels) -> float:
     """Away from the field's edge and on a coarse grid, where compression leaves the colours alone."""
-    inner = cv2.erode(field.lit[::2, ::2].view(np.uint8), np.ones((9, 9), np.uint8)).view(bool)
-    colours = cv2.blur(field.overview[::2, ::2], (3, 3))[inner].T.astype(np.float64)
+    inner = cast(Pixels, cv2.erode(lit, np.ones((9, 9), np.uint8)))
+    colours = _planes(cast(Pixels, cv2.blur(pixels, (3, 3))), inner).astype(np.float64)
     levels = colours.sum(axis=0).astype(np.intp)
     counts = np.maximum(np.bincount(levels), 1)
     explained = sum(float((np.bincount(levels, channel) ** 2 / counts).sum()) for channel in colours)
@@ -43,18 +50,19 @@ def _off_curve(field: Field) -> float:
 
 
 def measure_light(field: Field) -> Light:
-    lit = field.overview[::2, ::2][field.lit[::2, ::2]].astype(np.float32)
-    if len(lit) < 16:
+    pixels, lit = every(2, field.overview), every(2, field.lit.view(np.uint8))
+    colours = _planes(pixels, lit)
+    if (count := colours.shape[1]) < 16:
         return Light()
-    red, green, blue = lit.mean(axis=0).tolist()
+    red, green, blue = colours.mean(axis=1).tolist()
     return Light(
         red,
         green,
         blue,
-        brightest=float(np.percentile(np.maximum(np.maximum(lit[:, 0], lit[:, 1]), lit[:, 2]), 99)),
-        saturated=float(np.mean(lit[:, 0] >= 250)),
-        off_axis=float(np.linalg.eigvalsh(lit.T @ lit / len(lit))[1]),
-        off_curve=_off_curve(field),
+        brightest=float(np.percentile(colours.max(axis=0), 99)),
+        saturated=np.count_nonzero(colours[0] >= 250) / count,
+        off_axis=float(np.linalg.eigvalsh(colours @ colours.T / count)[1]),
+        off_curve=_off_curve(pixels, lit),
     )
 
 
@@ -76,20 +84,21 @@ class DiscGauges:
 
 def measure_disc(pixels: Pixels, field: Field, disc: Region) -> DiscGauges:
     view = cut(pixels, disc.around(2), GAUGE_SIZE)
-    inside = circle(GAUGE_SIZE, 0.5).view(bool)
+    inside = circle(GAUGE_SIZE, 0.5)
     green = view[..., 1].astype(np.float32)
     bands = (cv2.GaussianBlur(green, (0, 0), s) - cv2.GaussianBlur(green, (0, 0), 2 * s) for s in (0.8, 2.4))
-    fine, coarse = (float(np.abs(band[inside]).mean()) for band in bands)
+    fine, coarse = (cv2.mean(np.abs(band), inside)[0] for band in bands)
     centre = np.array((disc.x, disc.y))
     ring = centre + 1.06 * (disc.evenly_spaced(32) - centre)
-    outside = [cv2.pointPolygonTest(field.hull, tuple(point / field.scale), False) <= 0 for point in ring]
+    outside = [cv2.pointPolygonTest(field.hull, point, False) <= 0 for point in (ring / field.scale).tolist()]
+    means = cv2.mean(view, inside)
     return DiscGauges(
-        brightness=float(view[inside].mean(axis=0).max()),
-        blue=float(view[..., 2][inside].mean()),
-        washed_out=float(np.mean(green[inside] >= 250)),
-        contrast=fine / max(float(green[inside].mean()), 1),
+        brightness=max(means),
+        blue=means[2],
+        washed_out=cv2.mean((green >= 250).view(np.uint8), inside)[0],
+        contrast=fine / max(means[1], 1),
         focus=fine / max(coarse, 1e-3),
-        outside=float(np.mean(outside)),
+        outside=sum(outside) / len(outside),
     )
 
 

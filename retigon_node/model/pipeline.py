@@ -94,8 +94,8 @@ class Networks:
 
 
 def _outline(region: Region | None, scale: int) -> Outline:
-    points = region.evenly_spaced(OUTLINE_POINTS) * scale if region else ()
-    return tuple((round(float(x), 1), round(float(y), 1)) for x, y in points)
+    points = (region.evenly_spaced(OUTLINE_POINTS) * scale).tolist() if region else ()
+    return tuple((round(x, 1), round(y, 1)) for x, y in points)
 
 
 class Model:

@@ -38,9 +38,10 @@ class Square:
         return (points @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
 
     def matrix(self, size: int) -> NDArray[np.float64]:
-        cos, sin = math.cos(self.angle), math.sin(self.angle)
-        linear = np.array([[cos, -sin], [sin, cos]]) * self.side / size
-        return np.column_stack([linear, (self.x, self.y) - linear @ (size / 2, size / 2)])
+        """From a size × size view of this square to the image."""
+        cos, sin = math.cos(self.angle) * self.side, math.sin(self.angle) * self.side
+        corner = self.x - (cos - sin) / 2, self.y - (sin + cos) / 2
+        return np.array([[cos / size, -sin / size, corner[0]], [sin / size, cos / size, corner[1]]])
 
 
 def cut(pixels: Pixels, square: Square, size: int) -> Pixels:

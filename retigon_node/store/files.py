@@ -6,7 +6,6 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -15,19 +14,12 @@ from retigon_node.records import Stored
 
 AREAS = ("photographs", "results")
 
-_HASHERS = ThreadPoolExecutor(thread_name_prefix="checksum")
 
-
-def _checksum(*parts: bytes) -> str:
-    checksum = hashlib.sha256()
+def checksum(*parts: bytes) -> str:
+    digest = hashlib.sha256()
     for part in parts:
-        checksum.update(part)
-    return checksum.hexdigest()
-
-
-def start_checksum(*parts: bytes) -> Future[str]:
-    """In another thread, while this one waits for the disk."""
-    return _HASHERS.submit(_checksum, *parts)
+        digest.update(part)
+    return digest.hexdigest()
 
 
 def sync_directory(folder: Path) -> None:
@@ -62,9 +54,8 @@ class Files:
     def put(self, area: Literal["photographs", "results"], data: bytes, suffix: str = "dcm") -> Stored:
         """On disk for good when this returns. A crash can leave only a file that no row names."""
         path = f"{area}/{time.strftime('%Y%m%d', time.gmtime())}/{uuid.uuid4().hex}.{suffix}"
-        checksum = start_checksum(data)
         self.write(path, data)
-        return Stored(path, checksum.result())
+        return Stored(path, checksum(data))
 
     def write(self, path: str, data: bytes) -> None:
         target = self.root / path
@@ -88,7 +79,7 @@ class Files:
             data = (self.root / stored.path).read_bytes()
         except FileNotFoundError as error:
             raise DamagedFileError(f"{stored.path} is missing from data_dir") from error
-        if _checksum(data) != stored.sha256:
+        if checksum(data) != stored.sha256:
             raise DamagedFileError(f"{stored.path} has changed since it was stored")
         return data
 
