@@ -20,6 +20,8 @@ from retigon_node.store.wake import Topic
 
 BATCH = 16
 BATCH_SECONDS = 2
+GATHER_SECONDS = 0.15
+"""The pause after a batch that was not full. In a burst, results then share their transactions."""
 COMMITMENT_BATCH = 200
 LINGER_SECONDS = 5
 PROBE_SECONDS = 30
@@ -49,7 +51,7 @@ class Courier:
                 self.round_began = time.monotonic()
                 try:
                     sent = self.send_due()
-                    self.ask_commitment(busy=sent)
+                    self.ask_commitment(busy=sent > 0)
                     if not sent and time.monotonic() > self.next_probe:
                         self.probe()
                 except Exception as error:  # The loop's boundary: the destination, the database or the disk.
@@ -58,6 +60,8 @@ class Courier:
                     continue
                 if sent and self.failures > 1:
                     stop.wait(min(backoff(self.failures - 2), MAX_PAUSE_SECONDS))
+                elif 0 < sent < BATCH:
+                    stop.wait(GATHER_SECONDS)
                 elif not sent:
                     if time.monotonic() - self.last_sent > LINGER_SECONDS:
                         self.transport.close()
@@ -109,8 +113,8 @@ class Courier:
         except Exception as error:  # It cannot be encoded.
             return Answer(Fate.REFUSED, describe(error))
 
-    def send_due(self) -> bool:
-        """Send a batch, up to its first failure. False if nothing was due."""
+    def send_due(self) -> int:
+        """Send a batch, up to its first failure. Returns how many objects were due, at most `BATCH`."""
         self._record()
         if time.monotonic() > self.next_sweep:
             with self.store.write(durable=False) as db:
@@ -119,7 +123,7 @@ class Courier:
         with self.store.read() as db:
             due = deliveries.due(db, self.destination.name, DeliveryState.WAITING, BATCH)
         if not due:
-            return False
+            return 0
         # Connecting can take seconds, in which a clinician may make these stale, so claim them afterwards.
         self.transport.open(due)
         with self.store.write() as db:
@@ -135,7 +139,7 @@ class Courier:
             self.last_sent = time.monotonic()
             self.next_probe = self.last_sent + PROBE_SECONDS
             self._record()
-        return True
+        return len(due)
 
     def _write_answers(self, db: Db) -> None:
         overtaken = deliveries.cancelled(db, [parcel.id for parcel, _, _ in self.unrecorded])
