@@ -9,16 +9,22 @@ from retigon_node.headers import Header
 from retigon_node.records import Kind
 from retigon_node.settings.advice import Advice
 from retigon_node.settings.destinations import Destination, DimseDestination
-from retigon_node.settings.fields import LocalPath, Lower, Section
+from retigon_node.settings.fields import LocalPath, Lower, Section, matching
 from retigon_node.settings.intake import Listener, Sender
 from retigon_node.settings.model import Camera, ModelSettings
 from retigon_node.settings.web import Review, Web
 
+Institution = Annotated[
+    str, matching(r"[^\\\x00-\x1f]{1,64}", "one line of 1 to 64 characters, without a backslash")
+]
+
 
 class Settings(Section):
+    """docs/configuration.md gives each key's meaning."""
+
     data_dir: LocalPath
     database_url: SecretStr | None = None
-    institution: str = Field(default="Not stated", pattern=r"^[^\\\x00-\x1f]{1,64}$")
+    institution: Institution = "Not stated"
     shadow: bool = False
     reserve_mb: int = Field(default=1024, ge=0)
     retention_days: float | None = Field(default=None, gt=0)
@@ -43,6 +49,7 @@ class Settings(Section):
         return self
 
     def routes(self, kind: Kind) -> list[str]:
+        """The names of the destinations that are sent this kind of object."""
         return [destination.name for destination in self.destinations if kind in destination.kinds]
 
     @property
@@ -51,12 +58,15 @@ class Settings(Section):
         return [destination for destination in self.destinations if isinstance(destination, DimseDestination)]
 
     def in_shadow(self, header: Header) -> bool:
+        """Whether the whole node is, or the camera that took this photograph."""
         return self.shadow or any(camera.shadow and camera.matches(header) for camera in self.cameras)
 
     def bundle_for(self, header: Header) -> Path | None:
+        """The first matching camera's, else the node's. None stands for the shipped one."""
         own = (camera.bundle for camera in self.cameras if camera.bundle and camera.matches(header))
         return next(own, self.model.bundle)
 
     @property
     def bundles(self) -> set[Path | None]:
+        """Every one that `bundle_for` can return."""
         return {self.model.bundle, *(camera.bundle for camera in self.cameras if camera.bundle)}

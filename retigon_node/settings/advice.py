@@ -32,5 +32,6 @@ class Advice(Section):
     routine_recall: Wording = f"Screen again in {MONTHS} months, or sooner if there are symptoms."
 
     def wording(self, recommendation: str) -> str:
+        """With the recall interval filled in."""
         wording: str = getattr(self, recommendation)
         return wording.replace(MONTHS, str(self.recall_months))

@@ -5,27 +5,30 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, SecretStr, Tag, model_validator
 
 from retigon_node.records import Kind
-from retigon_node.settings.fields import AeTitle, ClientTls, Host, Lower, Port, Section
+from retigon_node.settings.fields import AeTitle, ClientTls, Host, Lower, Port, Section, matching
 
-Url = Annotated[str, Field(pattern=r"^https?://[^/@]+(/[^?#]*)?$")]
-Uri = Annotated[str, Field(pattern=r"^[a-z][a-z0-9+.-]*:\S+$")]
+Name = Annotated[str, matching(r"[\w .-]{1,64}", "1 to 64 letters, digits, spaces, dots or hyphens")]
+Url = Annotated[
+    str, matching(r"https?://[^/@]+(/[^?#]*)?", "an http:// or https:// URL, with no user name or query")
+]
+StowUrl = Annotated[str, matching(r"https?://[^/@]+(/.*)?", "an http:// or https:// URL, with no user name")]
+Uri = Annotated[str, matching(r"[a-z][a-z0-9+.-]*:\S+", 'a URI, such as "https://hospital.example/mrn"')]
+Sent = Annotated[Literal["sr", "image", "pdf", "original", "rejection"], Lower]
 Namespace = Annotated[str, Field(max_length=200)]
 
 
 class Named(Section):
-    name: str = Field(pattern=r"^[\w .-]{1,64}$")
+    name: Name
     tls: ClientTls | None = None
 
 
 class Archive(Named):
-    send: tuple[Annotated[Literal["sr", "image", "pdf", "original", "rejection"], Lower], ...] = (
-        "sr",
-        "image",
-    )
+    send: tuple[Sent, ...] = ("sr", "image")
     sr_class: Annotated[Literal["comprehensive", "enhanced", "comprehensive_3d"], Lower] = "comprehensive"
 
     @property
     def kinds(self) -> set[Kind]:
+        """The objects that it is sent."""
         sr = {"comprehensive": Kind.SR, "enhanced": Kind.ENHANCED_SR, "comprehensive_3d": Kind.SR_3D}
         return {sr[self.sr_class] if name == "sr" else Kind(name) for name in self.send}
 
@@ -40,7 +43,7 @@ class DimseDestination(Archive):
 
 class StowDestination(Archive):
     protocol: Annotated[Literal["stow"], Lower] = "stow"
-    url: str = Field(pattern=r"^https?://[^/@]+(/.*)?$")
+    url: StowUrl
     authorization: SecretStr | None = None
     commitment: Literal[False] = False
     """Only a C-STORE destination can be asked for it."""

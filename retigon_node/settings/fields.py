@@ -5,7 +5,7 @@ import ipaddress
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    model_validator,
 )
 
 
@@ -28,12 +29,38 @@ def _ae_title(title: str) -> str:
     return title.strip()
 
 
-def _host(host: str) -> str:
-    if re.search(r"[/:]|^[\d.]+$", host):
-        ipaddress.ip_network(host, strict=False)
-    elif not re.fullmatch(r"\w[\w-]{0,62}(\.[\w-]{1,63})*\.?", host):
-        raise ValueError("a host is an address, a name or, for a sender, a CIDR range")
+def _is_network(text: str) -> bool:
+    try:
+        ipaddress.ip_network(text, strict=False)
+    except ValueError:
+        return False
+    return True
+
+
+def _host_or_range(host: str) -> str:
+    is_name = re.fullmatch(r"\w[\w-]{0,62}(\.[\w-]{1,63})*\.?", host) and not re.fullmatch(r"[\d.]+", host)
+    if not (is_name or _is_network(host)):
+        raise ValueError(
+            "a host is an address, a name or, for a sender, a CIDR range, with no scheme or port"
+        )
     return host
+
+
+def _host(host: str) -> str:
+    if "/" in _host_or_range(host):
+        raise ValueError("it must be one address or name, not a range")
+    return host
+
+
+def matching(pattern: str, meaning: str) -> AfterValidator:
+    """Like pydantic's `pattern`, but its error gives the meaning and not the expression."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"it must be {meaning}")
+        return text
+
+    return AfterValidator(check)
 
 
 def _character_set(name: str) -> str:
@@ -54,6 +81,7 @@ Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value,
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
+HostOrRange = Annotated[str, AfterValidator(_host_or_range)]
 CharacterSet = Annotated[str, AfterValidator(_character_set)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -72,3 +100,9 @@ class ClientTls(Section):
     ca: LocalPath | None = None
     certificate: LocalPath | None = None
     key: LocalPath | None = None
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> Self:
+        if self.key and not self.certificate:
+            raise ValueError("a key needs its certificate")
+        return self

@@ -2,9 +2,17 @@
 
 from typing import Annotated
 
-from pydantic import Field, SecretStr
+from pydantic import AfterValidator, SecretStr
 
-from retigon_node.settings.fields import AeTitle, CharacterSet, Host, Port, Section, ServerTls
+from retigon_node.settings.fields import AeTitle, CharacterSet, Host, HostOrRange, Port, Section, ServerTls
+
+MIN_TOKEN_LENGTH = 16
+
+
+def _long_enough(token: SecretStr) -> SecretStr:
+    if len(token) < MIN_TOKEN_LENGTH:
+        raise ValueError(f"a token has at least {MIN_TOKEN_LENGTH} characters")
+    return token
 
 
 class Listener(Section):
@@ -16,7 +24,7 @@ class Listener(Section):
 
 class Sender(Section):
     ae_title: AeTitle
-    host: Host
+    host: HostOrRange
     worklist: bool = False
     character_set: CharacterSet | None = None
-    token: Annotated[SecretStr, Field(min_length=16)] | None = None
+    token: Annotated[SecretStr, AfterValidator(_long_enough)] | None = None

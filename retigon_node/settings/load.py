@@ -4,16 +4,25 @@ import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import (
-    ValidationError,
-)
+from pydantic import ValidationError
 
 from retigon_node.errors import ConfigError
 from retigon_node.settings import Settings
 
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
 PREFIX = "RETIGON_"
+CAUSES = {
+    "extra_forbidden": "unknown key",
+    "missing": "this key is required",
+    "string_type": "it must be in quotes",
+    "tuple_type": "it must be a list: values in [brackets], or blocks under a [[double]] heading",
+    "model_type": "it must be a table: keys in {braces}, or under a [single] heading",
+}
+"""In TOML's words, where pydantic would use Python's."""
 
 
 def _from_environment() -> dict[str, Any]:
@@ -44,23 +53,28 @@ def _merged(base: Any, override: Any) -> Any:
     return override
 
 
-def _explain(error: ValidationError) -> str:
-    lines = []
-    for problem in error.errors():
-        place = list(problem["loc"])
-        if place[:1] == ["destinations"]:
-            del place[2:3]  # The name of the union's member, which is no key.
-        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place)
-        plain = {"extra_forbidden": "unknown key", "missing": "this key is required"}
-        cause = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-        lines.append(f"  {key[1:] or 'file'}: {cause}")
-    return "\n".join(lines)
+def _explain(problem: "ErrorDetails") -> str:
+    """The key as the file spells it, with blocks counted from 1, and what is wrong with it."""
+    place, kind = list(problem["loc"]), problem["type"]
+    # pydantic puts a destination's protocol in its place, though that is no key.
+    protocol = place.pop(2) if place[:1] == ["destinations"] and len(place) > 2 else None
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place)
+    cause = CAUSES.get(kind, problem["msg"].removeprefix("Value error, "))
+    if kind == "extra_forbidden" and place[-1] in Settings.model_fields:
+        cause += " here; the node's own keys go above the first [heading]"
+    elif kind in ("extra_forbidden", "missing") and protocol and len(place) == 3:
+        cause += f' for protocol = "{protocol}"'
+    return f"  {key.removeprefix('.') or 'file'}: {cause}"
 
 
 def load_settings(path: Path | None) -> Settings:
-    """From `path`, else ./retigon.toml, else the environment alone. Relative paths start at the file."""
+    """From `path`, else ./retigon.toml, else the environment alone. Relative paths start at the file.
+
+    Raises `ConfigError`, which names each wrong key and never quotes a secret.
+    """
     variables = _from_environment()
-    file, written = path or Path("retigon.toml"), {}
+    file = path or Path("retigon.toml")
+    written = {}
     if path or file.exists() or "data_dir" not in variables:
         try:
             written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -74,4 +88,5 @@ def load_settings(path: Path | None) -> Settings:
     try:
         return Settings.model_validate(_merged(written, variables), context={"folder": file.resolve().parent})
     except ValidationError as error:
-        raise ConfigError(f"The configuration ({file}) is not valid:\n{_explain(error)}") from None
+        problems = "\n".join(map(_explain, error.errors()))
+        raise ConfigError(f"The configuration ({file}) is not valid:\n{problems}") from None

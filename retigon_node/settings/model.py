@@ -2,20 +2,20 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from retigon_node.findings import OperatingPoint
 from retigon_node.headers import Header
-from retigon_node.settings.fields import LocalPath, Lower, Section
+from retigon_node.settings.fields import LocalPath, Lower, Section, matching
+
+# A blank would match every camera whose header lacks the attribute.
+Mark = Annotated[str, matching(r"(?s)(.*\S.*)?", "what the camera's header says, not spaces")]
 
 
 class Camera(Section):
-    station: str | None = None
-    model: str | None = None
-    serial: str | None = None
+    station: Mark | None = None
+    model: Mark | None = None
+    serial: Mark | None = None
     shadow: bool = False
     bundle: LocalPath | None = None
 
@@ -30,6 +30,7 @@ class Camera(Section):
         return " / ".join(filter(None, (self.station, self.model, self.serial)))
 
     def matches(self, header: Header) -> bool:
+        """On all that is given, in any letter case."""
         pairs = (
             (self.station, header.station),
             (self.model, header.camera_model),

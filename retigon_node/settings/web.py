@@ -5,18 +5,21 @@ import re
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    SecretStr,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from retigon_node.settings.fields import Host, LocalPath, Port, Section, ServerTls
 
 
 def _is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or bool(re.fullmatch(r"127(\.\d+){3}", host))
+
+
+def _network(proxy: str) -> str:
+    try:
+        ipaddress.ip_network(proxy)
+    except ValueError:
+        raise ValueError('it must be an address or a range, such as "192.0.2.0/24", not a name') from None
+    return proxy
 
 
 def protected_url(url: str) -> str:
@@ -50,7 +53,7 @@ class Web(Section):
     host: Host = "127.0.0.1"
     port: Port = 8080
     tls: ServerTls | None = None
-    proxies: tuple[Host, ...] = ()
+    proxies: tuple[Annotated[str, AfterValidator(_network)], ...] = ()
     oidc: Oidc | None = None
 
     @property
@@ -68,8 +71,6 @@ class Web(Section):
             raise ValueError("off loopback, set web.tls, or name the HTTPS proxy's address in web.proxies")
         if self.oidc and not self.oidc.node_url and (self.proxies or not self.is_loopback):
             raise ValueError("set web.oidc.node_url to the address at which people open the pages")
-        for proxy in self.proxies:
-            ipaddress.ip_network(proxy)
         return self
 
 
