@@ -147,6 +147,25 @@ def test_a_loss_is_recommended_only_as_the_price_of_what_was_asked_for(before, a
     assert (not list(objections(figures(before), figures(after), aim))) is recommended
 
 
+def test_one_aim_is_judged_over_every_scored_case_where_it_was_set():
+    """The old verdicts alone had the sensitivity, because the hard cases were flagged."""
+
+    def figures(**views):
+        return {
+            view: {"sensitivity": found, "specificity": cleared}
+            | {"sensitivity_interval": [found - 0.1, found + 0.1], "specificity_interval": None}
+            for view, (found, cleared) in views.items()
+        }
+
+    before = figures(all=(0.82, 0.82), without_flagged=(0.93, 0.79))
+    reached = figures(all=(0.94, 0.70), without_flagged=(1.0, 0.67))
+    assert list(objections(before, reached, Aim(sensitivity=0.9))) == []
+    missed = figures(all=(0.83, 0.82), without_flagged=(0.95, 0.80))
+    assert list(objections(before, missed, Aim(sensitivity=0.95))) == [
+        "Sensitivity among all scored is 0.83, clearly short of 0.95."
+    ]
+
+
 @given(st.integers(0, 2**32), st.floats(0.7, 0.95), st.floats(0.7, 0.95))
 def test_a_band_meets_both_aims_and_is_empty_if_one_threshold_does(seed, sensitivity, specificity):
     labels = np.arange(300) < 100

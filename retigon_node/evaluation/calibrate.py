@@ -27,6 +27,7 @@ MIN_PATIENTS = 45
 TOLERANCE = 0.02
 """How far one rate may fall, unasked, while the other rises."""
 RATES = ("sensitivity", "specificity")
+AMONG = {"without_flagged": "among verdicts", "all": "among all scored"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,31 +96,38 @@ def fair_sample(rows: Sequence[Row], camera: str | None, manifest: Manifest) -> 
     return fair, notes
 
 
+def _rates(figures: Figures, view: str) -> dict[str, float]:
+    return {name: figures[view][name] or 0.0 for name in RATES}
+
+
 def objections(before: Figures, after: Figures, aim: Aim) -> Iterator[str]:
     """Why `after` is worse. A loss is accepted only as the price of an aim, or of clearing fewer ill eyes."""
     aims = {"sensitivity": aim.sensitivity, "specificity": aim.specificity}
     # Thresholds that aim at both get there by sending cases to review, so only their verdicts count.
-    views = {"without_flagged": "among verdicts"} | (
-        {} if all(aims.values()) else {"all": "among all scored"}
-    )
-    for view, among in views.items():
-        old, new = ({name: figures[view][name] or 0.0 for name in RATES} for figures in (before, after))
-        balance = math.prod(new.values()) - math.prod(old.values())
-        for name, other in (RATES, RATES[::-1]):
-            wanted, wanted_of_other = aims[name], aims[other]
-            if wanted:
-                accepted = new[name] >= wanted - TOLERANCE and new[other] > old[other]
-            elif wanted_of_other:
-                accepted = old[other] < min(wanted_of_other, new[other])
+    # One aim is set over every scored case, so that is where the old bundle met or missed it.
+    if all(aims.values()):
+        views, aimed_in = ["without_flagged"], "without_flagged"
+    else:
+        views, aimed_in = ["without_flagged", "all"], "all"
+    started, reached = _rates(before, aimed_in), _rates(after, aimed_in)
+    for view in views:
+        old, new = _rates(before, view), _rates(after, view)
+        for name, other in (("sensitivity", "specificity"), ("specificity", "sensitivity")):
+            other_rises = new[other] > old[other]
+            if wanted := aims[name]:
+                accepted = new[name] >= wanted - TOLERANCE and other_rises
+            elif wanted_of_other := aims[other]:
+                accepted = started[other] < min(wanted_of_other, reached[other])
             else:
-                accepted = name == "specificity" and balance > 0
-            allowed = TOLERANCE if new[other] > old[other] else 0
+                accepted = name == "specificity" and math.prod(new.values()) > math.prod(old.values())
+            allowed = TOLERANCE if other_rises else 0
             if new[name] < old[name] - allowed and not accepted:
-                yield f"{name.capitalize()} {among} falls from {old[name]:.2f} to {new[name]:.2f}."
+                yield f"{name.capitalize()} {AMONG[view]} falls from {old[name]:.2f} to {new[name]:.2f}."
     for name, wanted in aims.items():
-        reached, bounds = after["without_flagged"][name], after["without_flagged"][f"{name}_interval"]
+        bounds = after[aimed_in][f"{name}_interval"]
         if wanted and bounds and bounds[1] < wanted:
-            yield f"{name.capitalize()} among verdicts is {reached:.2f}, clearly short of {wanted:g}."
+            rate = f"{name.capitalize()} {AMONG[aimed_in]}"
+            yield f"{rate} is {reached[name]:.2f}, clearly short of {wanted:g}."
 
 
 def calibrate(model: Model, rows: Sequence[Row], aim: Aim, progress: Progress) -> Calibrated:
