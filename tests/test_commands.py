@@ -71,6 +71,57 @@ def test_one_id_from_two_issuers_needs_the_issuer(node):
     assert node.json("cases", "list", "--flagged") == []
 
 
+def in_a_terminal(node, *arguments, typed):
+    """What the command shows while that is typed."""
+    ours, theirs = pty.openpty()
+    with open(ours, "r+b", buffering=0) as terminal, open(theirs, "wb") as screen:  # noqa: PTH123
+        terminal.write(typed)
+        node.cli(*arguments, code=None, capture_output=False, stdin=screen, stdout=screen, stderr=screen)
+        said = b""
+        while select.select([terminal], [], [], 0)[0]:
+            said += terminal.read(2**16)
+    return said.decode()
+
+
+def test_releasing_a_hold_says_whom_it_concerns_and_asks_in_a_terminal(node):
+    node.work(photograph(7, PatientID="A"), photograph(7, PatientID="B", PatientName="Other^One"))
+    whom = "Case 2, left eye of Other, One, ID B"
+    assert f"{whom}: the same picture" in in_a_terminal(node, "cases", "acknowledge", "2", typed=b"n\n")
+    assert node.case(2).hold
+    in_a_terminal(node, "cases", "acknowledge", "2", typed=b"y\n")
+    assert not node.case(2).hold
+    assert whom in node.cli("cases", "acknowledge", "2", "--undo").stdout
+
+
+def test_a_withdrawal_never_says_to_remove_the_photograph(node):
+    source = photograph()
+    node.work(source)
+    node.deliver()
+    rows = [line.split(None, 2) for line in node.cli("cases", "withdraw", "1").stdout.splitlines()[-3:]]
+    assert rows[0] == ["photograph", source.SOPInstanceUID, "file it rightly, and forward it"]
+    assert [(kind, advice) for kind, _, advice in rows[1:]] == [("sr", "remove it"), ("image", "remove it")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("patients", "correct", "DEMO-1", "--name", " "), "--name is blank"),
+        (("patients", "correct", "DEMO-1", "--birth-date", "2960-04-12"), "in the future"),
+        (("release", "--visited-since", "2027-02-01", "--visited-until", "2027-01-01"), "later than"),
+        (("review", "sign", "1", "uncertain", "--user", "ann"), "VERDICT"),
+    ],
+)
+def test_a_value_that_cannot_be_meant_is_refused(node, arguments, cause):
+    node.receive(photograph())
+    assert cause in node.cli(*arguments, code=2, input="").stderr
+
+
+def test_a_name_that_the_locale_cannot_spell_is_escaped(node):
+    node.work(photograph(PatientName="Иванова^Анна"))
+    shown = node.cli("patients", "show", "DEMO-1", env=os.environ | {"PYTHONIOENCODING": "latin-1"}).stdout
+    assert "\\u0418" in shown
+
+
 def test_a_missing_bundle_stops_serve(new_node):
     assert "manifest.json cannot be read" in new_node(model={"bundle": "nowhere"}).cli("serve", code=1).stderr
 

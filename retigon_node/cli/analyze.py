@@ -17,7 +17,7 @@ from retigon_node.cli.runtime import Point
 from retigon_node.errors import ConfigError
 from retigon_node.findings import OperatingPoint
 from retigon_node.paths import walk
-from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE
+from retigon_node.text import RESEARCH_NOTICE, SCOPE_NOTICE, spreadsheet_cell
 
 PICTURE_SUFFIX = ".result.jpg"
 
@@ -44,8 +44,6 @@ def _table_row(entry: dict[str, Any]) -> tuple[str | None, ...]:
 
 
 def _print_csv(row: dict[str, Any], *, first: bool) -> None:
-    from retigon_node.text import spreadsheet_cell
-
     writer = csv.writer(sys.stdout, lineterminator="\n")
     if first:
         writer.writerow(row)
@@ -58,12 +56,13 @@ def _print_csv(row: dict[str, Any], *, first: bool) -> None:
 def analyze(
     paths: Annotated[
         list[Path],
-        typer.Argument(
-            metavar="PATH...", help="DICOM, JPEG, PNG or TIFF files, and folders.", readable=False
-        ),
+        typer.Argument(metavar="PATH", help="DICOM, JPEG, PNG or TIFF files, and folders.", readable=False),
     ],
     style: Annotated[
-        Format, typer.Option("--format", help="jsonl and csv print a line per file, as it is graded.")
+        Format,
+        typer.Option(
+            "--format", case_sensitive=False, help="jsonl and csv print a line per file, as it is graded."
+        ),
     ] = Format.TABLE,
     as_json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
     outlines: Annotated[
@@ -89,7 +88,9 @@ def analyze(
         raise ConfigError(f"There are no files in {', '.join(map(str, paths))}.")
     if pictures:
         pictures.mkdir(parents=True, exist_ok=True)
-    entries, outcomes, names = [], Counter[str](), set[str]()
+    entries = []
+    outcomes: Counter[str] = Counter()
+    picture_names: set[str] = set()
     with progress() as bar:
         task = bar.add_task("Loading the model", total=None)
         analyzer = Analyzer(bundle, device=device.value, float32=float32, operating_point=operating_point)
@@ -101,7 +102,7 @@ def analyze(
             if pictures:
                 entry["picture"] = None
                 if isinstance(result, Analysis):
-                    entry["picture"] = str(pictures / _picture_name(file, names))
+                    entry["picture"] = str(pictures / _picture_name(file, picture_names))
                     result.picture().save(entry["picture"], quality=90)
             if style is Format.JSONL:
                 print(json.dumps(entry), flush=True)

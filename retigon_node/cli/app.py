@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -25,6 +26,7 @@ from retigon_node.cli import (
     tokens,
     training,
     users,
+    validation,
 )
 from retigon_node.cli.options import Config, Exit
 from retigon_node.cli.output import say
@@ -41,11 +43,30 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Run a node": (node.init, node.check, node.serve, node.demo, status.status, status.dismiss),
-    "Photographs": (analyze.analyze, intake.import_, intake.backfill, requeue.requeue, requeue.release),
-    "Keep": (keeping.backup, keeping.restore, keeping.resume, keeping.verify, users.audit),
-    "Models": (training.train, training.calibrate, training.evaluate),
+PANELS: dict[str, dict[str, Callable[..., None]]] = {
+    "Run a node": {
+        "init": node.init,
+        "check": node.check,
+        "serve": node.serve,
+        "demo": node.demo,
+        "status": status.status,
+        "dismiss": status.dismiss,
+    },
+    "Photographs": {
+        "analyze": analyze.analyze,
+        "import": intake.import_,
+        "backfill": intake.backfill,
+        "requeue": requeue.requeue,
+        "release": requeue.release,
+    },
+    "Keep": {
+        "backup": keeping.backup,
+        "restore": keeping.restore,
+        "resume": keeping.resume,
+        "verify": keeping.verify,
+        "audit": users.audit,
+    },
+    "Models": {"evaluate": validation.evaluate, "calibrate": validation.calibrate, "train": training.train},
 }
 GROUPS = {
     "cases": cases.app,
@@ -56,8 +77,8 @@ GROUPS = {
     "destinations": destinations.app,
 }
 for panel, commands in PANELS.items():
-    for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+    for name, command in commands.items():
+        app.command(name, rich_help_panel=panel)(command)
 for name, group in GROUPS.items():
     app.add_typer(group, name=name, no_args_is_help=True, rich_help_panel="Cases and people")
 
@@ -80,6 +101,9 @@ def options(
 
 
 def main() -> None:
+    """The entry point. An error that the user can mend is one line and an exit code, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a name that the locale cannot spell.
     warnings.simplefilter("ignore")  # The DICOM libraries' warnings quote patients' names.
     atexit.register(gc.freeze)  # Collecting garbage on the way out would take a third of a short command.
     try:

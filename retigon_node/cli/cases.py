@@ -1,13 +1,10 @@
-"""cases list, show and export."""
+"""cases list and show."""
 
-import sys
-from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from retigon_node.cli import corrections
+from retigon_node.cli import corrections, exports
 from retigon_node.cli.options import (
     CaseId,
     Config,
@@ -20,12 +17,12 @@ from retigon_node.cli.options import (
     VisitedSince,
     VisitedUntil,
     acting,
-    dicom_date,
     moment,
+    visit_dates,
 )
-from retigon_node.cli.output import print_json, print_table, progress, say
+from retigon_node.cli.output import print_json, print_table, say
 from retigon_node.findings import Outcome
-from retigon_node.text import calendar_date, counted, local_time, person
+from retigon_node.text import calendar_date, local_time, person
 
 if TYPE_CHECKING:
     from retigon_node.chart.standing import Photograph, Standing
@@ -33,11 +30,6 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Find cases, read their history, withdraw or restore a result, settle a hold, export CSV."
 )
-
-CsvFile = Annotated[
-    Path | None, typer.Option("--out", "-o", help="The CSV file; by default standard output.")
-]
-Identified = Annotated[bool, typer.Option("--identified", help="Add names, IDs, dates, UIDs and comments.")]
 
 
 def describe_case(standing: "Standing", photograph: "Photograph") -> dict[str, Any]:
@@ -80,9 +72,29 @@ def describe_case(standing: "Standing", photograph: "Photograph") -> dict[str, A
 
 
 def _note(row: dict[str, Any]) -> str:
-    flag = row["flag"] and row["flag"] + (f" (case {row['twin']})" if row["twin"] else "")
-    replaced = row["replaced_by"] and f"replaced by case {row['replaced_by']}"
-    return str(row["error"] or flag or replaced or row["reason"] or "")
+    """The one thing about a case that most needs saying."""
+    if row["error"]:
+        return str(row["error"])
+    if row["flag"]:
+        return f"{row['flag']} (case {row['twin']})" if row["twin"] else str(row["flag"])
+    if row["replaced_by"]:
+        return f"replaced by case {row['replaced_by']}"
+    return str(row["reason"] or "")
+
+
+def _table_row(row: dict[str, Any]) -> tuple[Any, ...]:
+    state = f"{row['state']}, {row['place']}" if row["place"] in ("silent", "held") else row["state"]
+    minute = row["received"][:16]
+    return (
+        row["id"],
+        minute,
+        row["patient_id"],
+        row["eye"],
+        state,
+        row["outcome"],
+        row["probability"],
+        _note(row),
+    )
 
 
 @app.command("list")
@@ -109,9 +121,10 @@ def list_(
     from retigon_node.services.cases import find
     from retigon_node.store.selection import Selection
 
+    first_day, last_day = visit_dates(visited_since, visited_until)
     wanted = Selection(
-        visited_since=dicom_date(visited_since),
-        visited_until=dicom_date(visited_until),
+        visited_since=first_day,
+        visited_until=last_day,
         text=text,
         study=study,
         patient=patient,
@@ -129,19 +142,7 @@ def list_(
     else:
         print_table(
             ("Case", "Received", "Patient", "Eye", "State", "Outcome", "Score", "Note"),
-            (
-                (
-                    r["id"],
-                    r["received"][:16],
-                    r["patient_id"],
-                    r["eye"],
-                    f"{r['state']}, {r['place']}" if r["place"] in ("silent", "held") else r["state"],
-                    r["outcome"],
-                    r["probability"],
-                    _note(r),
-                )
-                for r in rows
-            ),
+            map(_table_row, rows),
             empty="No case matches.",
         )
     if len(found) > limit:
@@ -167,9 +168,8 @@ def show(case_id: CaseId, config: Config = None, as_json: Json = False) -> None:
     if as_json:
         print_json(described | {"objects": objects, "history": events})
         return
-    flat = {key: value for key, value in described.items() if key not in ("disc", "decision")} | (
-        described["decision"] or {}
-    )
+    flat = {key: value for key, value in described.items() if key not in ("disc", "decision")}
+    flat |= described["decision"] or {}
     print_table(
         (), ((key.replace("_", " "), value) for key, value in flat.items() if value not in (None, ""))
     )
@@ -183,39 +183,6 @@ def show(case_id: CaseId, config: Config = None, as_json: Json = False) -> None:
     print_table(("Time", "Actor", "Event", "Detail"), (list(event.values()) for event in events))
 
 
-for correction in (corrections.withdraw, corrections.restore, corrections.acknowledge):
-    app.command()(correction)
-
-
-def export_csv(
-    config: Path | None, out: Path | None, *, identified: bool, blind_only: bool = False, **wanted: Any
-) -> None:
-    from retigon_node.operations.export import write_cases
-    from retigon_node.store import facts, health, labels, selection
-
-    with acting(config) as user, ExitStack() as stack:
-        user.audit("exported", "identified" if identified else "pseudonymised")
-        if out:
-            out.touch(0o600)
-        file = stack.enter_context(out.open("w", encoding="utf-8-sig", newline="")) if out else sys.stdout
-        db, bar = stack.enter_context(user.store.read()), stack.enter_context(progress())
-        blind = labels.given(db, wanted["since"]) if wanted.get("decided") else {}
-        ids = sorted({*blind, *(() if blind_only else selection.ids_of(db, selection.Selection(**wanted)))})
-        found = bar.track(facts.photographs(db, ids), len(ids), description="Exporting")
-        count = write_cases(
-            found,
-            file,
-            health.identity(db).secret,
-            user.settings.data_dir,
-            identified=identified,
-            blind=blind,
-        )
-    say(f"Exported {counted(count, 'case')}.", stderr=True)
-
-
-@app.command()
-def export(
-    config: Config = None, out: CsvFile = None, since: Since = None, identified: Identified = False
-) -> None:
-    """Write every result as CSV for `evaluate`, pseudonymised unless you ask otherwise."""
-    export_csv(config, out, identified=identified, since=moment(since))
+for command in (corrections.withdraw, corrections.restore, corrections.acknowledge):
+    app.command()(command)
+app.command("export")(exports.cases)

@@ -4,24 +4,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from retigon_node.cli.options import (
-    CaseIds,
-    Config,
-    Json,
-    Yes,
-    acting,
-    asks,
-    confirm,
-)
+from retigon_node.cli.options import Config, Json, Yes, acting, asks, confirm
 from retigon_node.cli.output import print_json, print_table, say
 from retigon_node.errors import ConfigError
 from retigon_node.text import calendar_date, counted, person
 
 if TYPE_CHECKING:
+    from retigon_node.chart.standing import Photograph
     from retigon_node.services.corrections import Corrected, Target
 
-
-OneCase = Annotated[int | None, typer.Argument(metavar="[ID]", help="A case number.")]
+OneCase = Annotated[int | None, typer.Argument(metavar="CASE", help="A case number.")]
 WholeVisit = Annotated[bool, typer.Option("--visit", help="The whole visit that the case belongs to.")]
 WholeStudy = Annotated[
     str | None, typer.Option("--study", help="The whole visit with this Study Instance UID.")
@@ -68,7 +60,7 @@ def withdraw(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Retract a result or a visit that was misfiled, and list the UIDs to remove from the PACS."""
+    """Retract a result or a visit that was misfiled, and list what to mend in the PACS."""
     from retigon_node.services.corrections import withdraw
 
     target = _target(case_id, visit, study, patient)
@@ -83,8 +75,14 @@ def withdraw(
     first = case_id or done.standing.visit.cases[0].id
     say(f"Withdrawn: {_whom(done)}.")
     say(f"To undo it: retigon cases restore {first}{' --visit' if visit or study else ''}")
-    say(f"Remove these from study {_concerned(done)['study_uid']} in the PACS, where it has them:")
-    print_table(("Object", "UID"), ((kind, uid) for uid, kind in done.in_archive.items()))
+    say(f"In the PACS, in study {_concerned(done)['study_uid']}:")
+    print_table(
+        ("Object", "UID", "To do"),
+        (
+            (kind, uid, "file it rightly, and forward it" if kind == "photograph" else "remove it")
+            for uid, kind in done.in_archive.items()
+        ),
+    )
 
 
 def restore(
@@ -110,16 +108,30 @@ def restore(
         say(f"Restored: {_whom(done)}.")
 
 
+def _as_labelled(photograph: "Photograph") -> str:
+    from retigon_node.services.patients import described
+
+    header = photograph.case.header
+    return f"Case {photograph.case.id}, {header.eye.label.lower()} of {described(header.identity)}"
+
+
 def acknowledge(
-    ids: CaseIds = None,
+    ids: Annotated[list[int], typer.Argument(metavar="CASE", help="Case numbers.")],
     undo: Annotated[bool, typer.Option("--undo", help="Take that back, and hold them again.")] = False,
     config: Config = None,
+    yes: Yes = False,
 ) -> None:
     """Say that flagged cases have the right patient and eye, which releases those that are held."""
-    from retigon_node.services import corrections
+    from retigon_node.services import cases, corrections
+    from retigon_node.store.selection import Selection
 
-    if not ids:
-        raise ConfigError("Name the cases.")
     with acting(config) as user:
+        if asks(yes) and not undo:
+            cases.choose(user, Selection(ids=ids))  # Refuses a number that is no case.
+            found = cases.find(user, Selection(ids=ids), len(ids))
+            if doubts := [f"{_as_labelled(one)}: {one.flag}." for _, one in found if one.flag]:
+                confirm("\n".join([*doubts, "Right as labelled?"]))
         changed = corrections.confirm(user, ids, confirmed=not undo)
     say(f"{'Raised' if undo else 'Cleared'} the flag of {counted(len(changed), 'case')}.")
+    for photograph in changed:
+        say(_as_labelled(photograph))

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import hl7
@@ -37,9 +38,14 @@ LOOPBACK = "127.0.0.1"
 PATIENCE_SECONDS = 600
 
 
-def free_port() -> int:
+def _free_port() -> int:
     with socket.create_server((LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def _days_ago(days: int) -> str:
+    """A DICOM date that the programme page, which opens on the last 30 days, will count."""
+    return f"{datetime.now().astimezone() - timedelta(days):%Y%m%d}"
 
 
 def _blurred(jpeg: bytes) -> bytes:
@@ -79,6 +85,8 @@ def _health_record(stack: ExitStack, filed: queue.Queue[str]) -> int:
 
 
 class Demo:
+    """A running node with a PACS and a health record, until `stack` closes."""
+
     def __init__(self, stack: ExitStack) -> None:
         self.filed: queue.Queue[str] = queue.Queue()
         self.archived: queue.Queue[bytes] = queue.Queue()
@@ -96,8 +104,8 @@ class Demo:
                 "reserve_mb": 0,
                 "pdf_quiet_seconds": 0,
                 "log_level": "error",
-                "listener": {"port": free_port()},
-                "web": {"port": free_port()},
+                "listener": {"port": _free_port()},
+                "web": {"port": _free_port()},
                 "model": {"workers": 1},
                 "senders": [{"ae_title": "CAMERA", "host": LOOPBACK}],
                 "destinations": [
@@ -122,6 +130,7 @@ class Demo:
         return 0
 
     def _patiently(self) -> Iterator[None]:
+        """A turn every tenth of a second. Raises if the node stops, or if patience runs out."""
         for _ in range(PATIENCE_SECONDS * 10):
             yield
             if self.stop.wait(0.1) or self.node.done():
@@ -163,6 +172,7 @@ class Demo:
 
 
 def run_demo(out: Path, *, stay: bool) -> None:
+    """Leaves what came back in `out`. With `stay`, then offers the review page until Enter is pressed."""
     configure_logging("demo", "text", "error")
     out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -171,8 +181,8 @@ def run_demo(out: Path, *, stay: bool) -> None:
             "CAMERA sends a photograph of a healthy left eye by C-STORE "
             f"to RETIGON at {LOOPBACK}:{demo.settings.listener.port}."
         )
-        with console(stderr=True).status("Grading. The first run also prepares the model for this machine."):
-            source = as_camera_sends(sample_jpeg())
+        with console(stderr=True).status("Starting the node, and grading."):
+            source = as_camera_sends(sample_jpeg(), StudyDate=_days_ago(7))
             received = demo.photograph(source)
         report = parse(received["SR"])
         say(f"\nThe PACS received this Structured Report, in study {report.StudyInstanceUID}:\n", "bold")
@@ -192,7 +202,9 @@ def run_demo(out: Path, *, stay: bool) -> None:
 
 
 def _offer_the_page(demo: Demo, first: Dataset) -> None:
-    demo.photograph(as_camera_sends(_blurred(sample_jpeg()), StudyDate="20270109", PatientID=first.PatientID))
+    demo.photograph(
+        as_camera_sends(_blurred(sample_jpeg()), StudyDate=_days_ago(0), PatientID=first.PatientID)
+    )
     password = secrets.token_urlsafe(12)
     with closing(open_store(demo.settings)) as store:
         add_user(store, "demo", "demo", "Demo, Reviewer", password, reviewer=True, administrator=True)

@@ -11,13 +11,13 @@ from retigon_node.text import counted
 app = typer.Typer(help="Deal with what still waits for a destination that was removed or renamed.")
 
 Removed = Annotated[
-    str, typer.Argument(metavar="NAME", help="The name that is no longer in the configuration.")
+    str, typer.Argument(metavar="OLD", help="The name that is no longer in the configuration.")
 ]
 
 
 @app.command()
 def discard(name: Removed, config: Config = None, yes: Yes = False) -> None:
-    """Give up sending them."""
+    """Give up sending what waits for it."""
     from retigon_node.services.destinations import discard
 
     with acting(config) as user:
@@ -29,7 +29,7 @@ def discard(name: Removed, config: Config = None, yes: Yes = False) -> None:
 @app.command()
 def redirect(
     name: Removed,
-    to: Annotated[str, typer.Argument(help="A destination of the configuration.")],
+    to: Annotated[str, typer.Argument(metavar="NEW", help="A destination of the configuration.")],
     config: Config = None,
 ) -> None:
     """Let another destination take its place: it gets what waits, and every later correction."""

@@ -82,4 +82,4 @@ def print_calibration(summary: Figures, out: Path) -> None:
     if summary["written"]:
         say(f"Wrote bundle {summary['version']} to {out} all the same.")
     else:
-        say("Nothing was written. Label more patients, or aim with --sensitivity and --specificity.")
+        say("Nothing was written. Label more patients, or state other aims. --force writes it as it is.")

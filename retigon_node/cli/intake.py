@@ -25,9 +25,7 @@ def _finish(counts: Counter[str], *, as_json: bool) -> None:
 
 
 def import_(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="DICOM files, folders, or a DICOMDIR.")
-    ],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="DICOM files, folders, or a DICOMDIR.")],
     config: Config = None,
     silent: Annotated[
         bool, typer.Option("--silent", help="Grade them, but send nothing and open no review.")
@@ -41,10 +39,8 @@ def import_(
     from retigon_node.paths import read_file
     from retigon_node.store.tables.chart import Priority
 
-    counts, origin = (
-        Counter(queued=0, already_known=0, not_photographs=0, failed=0),
-        Origin(actor(), Priority.BULK, silent),
-    )
+    counts = Counter(queued=0, already_known=0, not_photographs=0, failed=0)
+    origin = Origin(actor(), Priority.BULK, silent)
     with node(config, create=True) as (settings, store), progress() as bar:
         configure_logging("import", settings.log_format, "error")
         for path, named in bar.track(list(files_to_import(paths)), description="Importing"):
@@ -53,15 +49,25 @@ def import_(
                 if not named and not is_dicom(data):
                     raise UnsupportedClassError
                 receipt = accept(store, settings, data, origin)
-                counts[
-                    "queued" if receipt.is_new else "left_out" if receipt.is_dropped else "already_known"
-                ] += 1
+                if receipt.is_new:
+                    counts["queued"] += 1
+                elif receipt.is_dropped:
+                    counts["left_out"] += 1
+                else:
+                    counts["already_known"] += 1
             except UnsupportedClassError:
                 counts["not_photographs"] += 1
             except UnreadableError as error:
                 counts["failed"] += 1
                 say(f"{path}: {error}", "red", stderr=True)
     _finish(counts, as_json=as_json)
+
+
+def _title_and_port(text: str) -> tuple[str, int]:
+    parts = re.fullmatch(r"(.{1,16}):(\d{1,5})", text)
+    if not parts or not 0 < int(parts[2]) < 2**16:
+        raise ConfigError("--move-to is an AE title and a port, like BACKFILL:11113.")
+    return parts[1], int(parts[2])
 
 
 def backfill(
@@ -104,17 +110,15 @@ def backfill(
         raise ConfigError("Say which studies: with --since (and --until), or --patient.")
     queries = days(since.date(), until.date() if until else date.today()) if since else [""]  # noqa: DTZ011
     if not queries:
-        raise ConfigError("--since is later than --until.")
-    target = re.fullmatch(r"(.{1,16}):(\d{1,5})", move_to or "")
-    if move_to and not (target and 0 < int(target[2]) < 2**16):
-        raise ConfigError("--move-to is an AE title and a port, like BACKFILL:11113.")
+        raise ConfigError(f"--since is later than {'--until' if until else 'today'}.")
+    moving = _title_and_port(move_to) if move_to else None
     counts = Counter(series_found=0, series_done_before=0, photographs_retrieved=0, failed=0)
     with node(config, create=True) as (settings, store), progress() as bar:
         configure_logging("backfill", settings.log_format, "warning")
         candidates = [to for to in settings.archives if archive in (None, to.name)]
         if len(candidates) != 1:
-            raise ConfigError("Name one C-STORE destination of the configuration with --from.")
-        moving = (target[1], int(target[2])) if target else None
+            known = ", ".join(to.name for to in settings.archives) or "none"
+            raise ConfigError(f"Name one C-STORE destination with --from. The configuration has: {known}.")
         job = Backfill(
             store, settings, candidates[0], silent=not live, move_to=moving, skip_reported=skip_reported
         )
@@ -134,8 +138,9 @@ def backfill(
                         say(f"{calendar_date(series.date)}  series {series.uid}  {size}", stderr=as_json)
                     else:
                         retrieved, failure = job.retrieve(series)
-                        counts.update(photographs_retrieved=retrieved, failed=bool(failure))
+                        counts["photographs_retrieved"] += retrieved
                         if failure:
+                            counts["failed"] += 1
                             say(
                                 f"Series {series.uid} did not come whole ({failure}). Run again to retry it.",
                                 "red",

@@ -20,7 +20,11 @@ def init(
         Path, typer.Option(help="Where the node keeps its data, relative to the file.")
     ] = Path("retigon-data"),
     shadow: Annotated[
-        bool | None, typer.Option("--shadow/--live", help="Grade in silence, sending nothing.")
+        bool | None,
+        typer.Option(
+            "--shadow/--live",
+            help="Shadow sends no result. By default a terminal asks, and a script gets --live.",
+        ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
 ) -> None:
@@ -30,7 +34,7 @@ def init(
         raise ConfigError(f"{path} exists. Edit it, or replace it with --force.")
     if shadow is None:
         shadow = sys.stdin.isatty() and typer.confirm("Start in shadow mode, grading but sending no results?")
-    template = Template(Path(__file__).with_name("retigon.toml.template").read_text())
+    template = Template(Path(__file__).with_name("retigon.toml.template").read_text("utf-8"))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(0o600)
     path.write_text(
@@ -62,7 +66,8 @@ def check(config: Config = None, as_json: Json = False) -> None:
 def serve(
     config: Config = None,
     role: Annotated[
-        list[Role] | None, typer.Option(help="Run only this role. Repeatable; by default all.")
+        list[Role] | None,
+        typer.Option(case_sensitive=False, help="Run only this role. Repeatable; by default all."),
     ] = None,
 ) -> None:
     """Run the node until SIGTERM or Ctrl-C. Makes or migrates its database."""
@@ -74,7 +79,7 @@ def serve(
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="Where to leave the report and the picture.")] = Path(
+    out: Annotated[Path, typer.Option(help="Where to leave the report, picture and message.")] = Path(
         "retigon-demo"
     ),
 ) -> None:

@@ -49,6 +49,8 @@ BundleFolder = Annotated[
         "--bundle", envvar="RETIGON_MODEL__BUNDLE", help="A model bundle; by default the shipped one."
     ),
 ]
+Table = Annotated[Path, typer.Argument(help="A CSV of photographs with the columns path, label and patient.")]
+NewBundle = Annotated[Path, typer.Option(file_okay=False, help="The folder for the new bundle.")]
 DeviceChoice = Annotated[
     Device,
     typer.Option(
@@ -58,10 +60,8 @@ DeviceChoice = Annotated[
 Float32 = Annotated[
     bool, typer.Option("--float32", envvar="RETIGON_MODEL__FLOAT32", help="Never use reduced precision.")
 ]
-CaseId = Annotated[int, typer.Argument(metavar="ID", help="A case number.")]
-CaseIds = Annotated[
-    list[int] | None, typer.Argument(metavar="[ID]...", min=1, max=2**63 - 1, help="Case numbers.")
-]
+CaseId = Annotated[int, typer.Argument(metavar="CASE", help="A case number.")]
+CaseIds = Annotated[list[int] | None, typer.Argument(metavar="CASE", help="Case numbers.")]
 Failed = Annotated[bool, typer.Option("--failed", help="Only cases whose grading or delivery failed.")]
 Study = Annotated[str | None, typer.Option(help="Only this Study Instance UID.")]
 Patient = Annotated[str | None, typer.Option(help="Only this patient ID.")]
@@ -82,7 +82,7 @@ Since = Annotated[
 
 
 def moment(text: str | None) -> float | None:
-    """Local time, unless the text names a zone."""
+    """A `Since` as a timestamp. It is in local time, unless it names a zone."""
     if text is None:
         return None
     if age := re.fullmatch(r"(\d{1,6}) ?([mhd])", text.strip().lower()):
@@ -96,6 +96,7 @@ def moment(text: str | None) -> float | None:
 
 
 def actor() -> str:
+    """Whom the audit trail names for a command."""
     try:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):  # A container can run as a user with no name.
@@ -104,6 +105,7 @@ def actor() -> str:
 
 @contextmanager
 def node(config: Path | None, *, create: bool = False) -> Iterator[tuple["Settings", "Store"]]:
+    """The settings and the open store. Only with `create` is the database made or migrated."""
     from retigon_node.settings.load import load_settings
     from retigon_node.store.database import open_store
 
@@ -114,6 +116,7 @@ def node(config: Path | None, *, create: bool = False) -> Iterator[tuple["Settin
 
 @contextmanager
 def acting(config: Path | None) -> Iterator["Acting"]:
+    """What a service needs in order to act for whoever runs the command."""
     from retigon_node.services.acting import Acting
 
     with node(config) as (settings, store):
@@ -126,8 +129,16 @@ def asks(yes: bool) -> bool:
 
 
 def confirm(question: str) -> None:
+    """Ends the command unless the answer is yes."""
     typer.confirm("\n".join(map(one_line, question.split("\n"))), abort=True)
 
 
 def dicom_date(day: datetime | None) -> str | None:
     return day.date().isoformat().replace("-", "") if day else None
+
+
+def visit_dates(since: datetime | None, until: datetime | None) -> tuple[str | None, str | None]:
+    """As DICOM dates. Raises `ConfigError` if they are the wrong way round, which would match nothing."""
+    if since and until and since > until:
+        raise ConfigError("--visited-since is later than --visited-until.")
+    return dicom_date(since), dicom_date(until)

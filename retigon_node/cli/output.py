@@ -24,6 +24,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(message: str = "", style: str | None = None, *, stderr: bool = False) -> None:
+    """Prints the lines, without any control character in them."""
     console(stderr=stderr).print("\n".join(map(one_line, message.split("\n"))), style=style, soft_wrap=True)
 
 
@@ -31,7 +32,7 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
-def cell(value: Any) -> str:
+def _cell(value: Any) -> str:
     if value is None:
         return "–"
     if isinstance(value, bool):
@@ -40,14 +41,14 @@ def cell(value: Any) -> str:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, empty: str = "") -> None:
-    """Without headings, a list of names and values."""
+    """Without headings, a list of names and values. Without rows, it prints `empty`."""
     table = Table(
         box=box.SIMPLE_HEAD if headings else None, show_header=bool(headings), show_edge=False, pad_edge=False
     )
     for heading in headings or ("", ""):
         table.add_column(heading, overflow="fold")
     for row in rows:
-        table.add_row(*map(cell, row))
+        table.add_row(*map(_cell, row))
     if table.row_count:
         with (screen := console()).capture() as drawn:
             screen.print(table)

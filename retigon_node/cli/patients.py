@@ -92,10 +92,10 @@ def show(who: Who, config: Config = None, issuer: WhoseId = None, as_json: Json 
 @app.command()
 def merge(
     who: Annotated[str, typer.Argument(metavar="OLD", help="The ID or '#case' that is given up.")],
-    into: Annotated[str, typer.Argument(metavar="INTO", help="The ID or '#case' that the patient goes by.")],
+    into: Annotated[str, typer.Argument(metavar="NEW", help="The ID or '#case' that the patient goes by.")],
     config: Config = None,
     issuer: Annotated[str | None, typer.Option(help="The issuer of OLD.")] = None,
-    into_issuer: Annotated[str | None, typer.Option(help="The issuer of INTO; by default --issuer.")] = None,
+    into_issuer: Annotated[str | None, typer.Option(help="The issuer of NEW; by default --issuer.")] = None,
     yes: Yes = False,
 ) -> None:
     """Say that two patients are one. Signatures, referrals and silence carry over; `split` undoes it.
@@ -125,9 +125,8 @@ def split(who: Who, config: Config = None, issuer: WhoseId = None, yes: Yes = Fa
             confirm(f"Split {_line(detached)}\n from {_line(remaining)}?")
         detached, remaining = patients.split(user, naming)
     say(f"Split {_line(detached)} from {_line(remaining)}.")
-    if held := [
-        p.case.id for one in (detached, remaining) for v in one.visits for p in v.photographs if p.hold
-    ]:
+    visits = (*detached.visits, *remaining.visits)
+    if held := [one.case.id for visit in visits for one in visit.photographs if one.hold]:
         say(f"Held until someone settles whose eye it is: case {', '.join(map(str, held))}.")
 
 
@@ -149,6 +148,10 @@ def correct(
     """Mend a name, ID or birth date. The destinations get what changes. Correct it again to undo it."""
     from retigon_node.services import patients
 
+    if name is not None and not person(dicom_name(name)):
+        raise ConfigError("--name is blank. Leave it out to keep the present name.")
+    if birth_date and birth_date > datetime.now():  # noqa: DTZ005
+        raise ConfigError(f"The birth date {birth_date.date()} is in the future.")
     given = {
         "patient_name": name and dicom_name(name),
         "patient_id": new_id,

@@ -23,8 +23,8 @@ from retigon_node.cli.options import (
     acting,
     asks,
     confirm,
-    dicom_date,
     moment,
+    visit_dates,
 )
 from retigon_node.cli.output import print_json, print_table, progress, say
 from retigon_node.errors import ConfigError
@@ -38,7 +38,9 @@ if TYPE_CHECKING:
 LISTED = 20
 
 
-def _report(actions: Iterable[tuple[int, "Action"]], total: int, *, dry_run: bool, as_json: bool) -> None:
+def _report(
+    actions: Iterable[tuple[int, "Action"]], total: int, *, dry_run: bool, as_json: bool, noun: str = "case"
+) -> None:
     with progress() as bar:
         done = list(bar.track(actions, total))
     if as_json:
@@ -49,7 +51,7 @@ def _report(actions: Iterable[tuple[int, "Action"]], total: int, *, dry_run: boo
             ]
         )
     elif len(done) <= LISTED:
-        print_table(("Case", "Action"), done, empty="No case matches.")
+        print_table(("Case", "Action"), done, empty=f"No {noun} matches.")
     else:
         print_table(("Action", "Cases"), Counter(action for _, action in done).items())
     if dry_run:
@@ -90,6 +92,7 @@ def requeue(
     from retigon_node.services import requeue as service
     from retigon_node.store.selection import Selection
 
+    first_day, last_day = visit_dates(visited_since, visited_until)
     wanted = Selection(
         ids=ids or (),
         failed=failed,
@@ -97,13 +100,13 @@ def requeue(
         patient=patient,
         issuer=issuer,
         since=moment(since),
-        visited_since=dicom_date(visited_since),
-        visited_until=dicom_date(visited_until),
+        visited_since=first_day,
+        visited_until=last_day,
     )
     with acting(config) as user:
         if wanted == Selection():
             raise ConfigError(
-                "Say which cases: by ID, or with --failed, --study, --patient, --since or --visited-since."
+                "Say which cases: by number, --failed, --study, --patient, --since or --visited-since."
             )
         chosen = _choose(user, wanted, publishes=reanalyze)
         act = service.reanalyse if reanalyze else service.requeue
@@ -130,21 +133,23 @@ def release(
     from retigon_node.services import requeue as service
     from retigon_node.store.selection import Selection
 
+    first_day, last_day = visit_dates(visited_since, visited_until)
     wanted = Selection(
         ids=ids or (),
         study=study,
         patient=patient,
         issuer=issuer,
         since=moment(since),
-        visited_since=dicom_date(visited_since),
-        visited_until=dicom_date(visited_until),
+        visited_since=first_day,
+        visited_until=last_day,
     )
     with acting(config) as user:
         if wanted == Selection() and not everything:
             raise ConfigError(
-                "Say which cases: by ID, or with --all, --study, --patient, --since or --visited-since."
+                "Say which cases: by number, --all, --study, --patient, --since or --visited-since."
             )
         chosen = _choose(user, replace(wanted, silent=True), publishes=True)
         if len(chosen) > LISTED and not dry_run and asks(yes):
             confirm(f"Send the results of {len(chosen)} cases to the destinations?")
-        _report(service.release(user, chosen, dry_run=dry_run), len(chosen), dry_run=dry_run, as_json=as_json)
+        released = service.release(user, chosen, dry_run=dry_run)
+        _report(released, len(chosen), dry_run=dry_run, as_json=as_json, noun="silent case")

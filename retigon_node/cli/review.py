@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from retigon_node.chart.diagnosis import Diagnosis
 from retigon_node.chart.facts import Step
-from retigon_node.cli.cases import CsvFile, Identified, export_csv
-from retigon_node.cli.options import CaseId, Config, Json, Limit, Since, acting, moment
+from retigon_node.cli import exports
+from retigon_node.cli.options import CaseId, Config, Json, Limit, acting
 from retigon_node.cli.output import print_json, print_table, say
+from retigon_node.errors import RefusedError
 from retigon_node.findings import Outcome
 from retigon_node.text import duration, person
 
@@ -18,6 +20,14 @@ if TYPE_CHECKING:
     from retigon_node.store.reviews import Entry
 
 app = typer.Typer(help="The worklist of cases that need a clinician, and the referral list.")
+
+
+class Verdict(StrEnum):
+    """The outcomes that a clinician can sign."""
+
+    GLAUCOMA_SUSPECTED = Outcome.GLAUCOMA_SUSPECTED.value
+    NO_GLAUCOMA = Outcome.NO_GLAUCOMA.value
+    UNGRADABLE = Outcome.UNGRADABLE.value
 
 
 def _print(rows: Sequence["Entry"], extra: Sequence[str], *, as_json: bool, empty: str) -> None:
@@ -70,7 +80,7 @@ def list_(config: Config = None, limit: Limit = 1000, as_json: Json = False) -> 
 def sign(
     case_id: CaseId,
     verdict: Annotated[
-        Outcome, typer.Argument(metavar="VERDICT", help="glaucoma_suspected, no_glaucoma or ungradable.")
+        Verdict, typer.Argument(metavar="VERDICT", case_sensitive=False, help="Your decision on the eye.")
     ],
     user: Annotated[str, typer.Option(help="The reviewer's login; their password is asked for.")],
     comment: Annotated[str, typer.Option(help="Written in the signed report.")] = "",
@@ -81,7 +91,6 @@ def sign(
     """Sign a decision on a case's eye, as on the page."""
     from retigon_node.accounts import sessions
     from retigon_node.cli.users import read_password
-    from retigon_node.errors import RefusedError
     from retigon_node.records import Decision
     from retigon_node.services import review
     from retigon_node.services.patients import described
@@ -103,19 +112,19 @@ def sign(
         if not reviewer.reviewer:
             raise RefusedError(f"{reviewer.name} does not have the reviewer role.")
         decision = Decision(
-            verdict=verdict,
+            verdict=Outcome(verdict),
             signer=reviewer.full_name,
             comment=comment,
             urgent=urgent,
             other_finding=other_finding,
         )
         review.sign(replace(shell, actor=reviewer.name), case_id, eye.seen, decision)
-    say(f"Signed case {', '.join(map(str, sorted(eye.seen.cases)))}: {verdict.headline}.")
+    say(f"Signed case {', '.join(map(str, sorted(eye.seen.cases)))}: {Outcome(verdict).headline}.")
 
 
 @app.command()
 def referrals(config: Config = None, limit: Limit = 1000, as_json: Json = False) -> None:
-    """The eyes with suspected glaucoma for which nobody has recorded what was done."""
+    """The referred eyes whose patient is still to be contacted."""
     from retigon_node.services.referrals import open_referrals
 
     with acting(config) as user:
@@ -126,12 +135,14 @@ def referrals(config: Config = None, limit: Limit = 1000, as_json: Json = False)
 @app.command()
 def referred(
     case_id: CaseId,
-    action: Annotated[str, typer.Argument(help="What was done.")],
+    action: Annotated[str, typer.Argument(metavar="NOTE", help="What was done.")],
     step: Annotated[
-        Step | None, typer.Option(help="Take this step for the case's patient, as on the page.")
+        Step | None,
+        typer.Option(case_sensitive=False, help="Take this step for the case's patient, as on the page."),
     ] = None,
     diagnosis: Annotated[
-        Diagnosis | None, typer.Option(help="With --step seen: what the clinic found.")
+        Diagnosis | None,
+        typer.Option(case_sensitive=False, help="What the clinic found. It implies --step seen."),
     ] = None,
     config: Config = None,
 ) -> None:
@@ -146,13 +157,4 @@ def referred(
     say(f"Recorded for case {case_id}.")
 
 
-@app.command()
-def export(
-    config: Config = None,
-    out: CsvFile = None,
-    since: Since = None,
-    identified: Identified = False,
-    blind: Annotated[bool, typer.Option("--blind", help="Only the blind labels of silent cases.")] = False,
-) -> None:
-    """Write the signed decisions and blind labels as a CSV that evaluate, calibrate and train read."""
-    export_csv(config, out, identified=identified, blind_only=blind, since=moment(since), decided=True)
+app.command("export")(exports.decisions)

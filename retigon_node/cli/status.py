@@ -26,12 +26,13 @@ def _shadow(report: Mapping[str, Any]) -> str:
 
 
 def _print_summary(report: Mapping[str, Any]) -> None:
+    building = report["building"]["waiting"]
     lines = {
         "Node": ", ".join(process["role"] for process in report["processes"]) or "not running",
         "Device": ", ".join(report["devices"]),
         "Shadow": _shadow(report),
         "Cases": _counts(report["cases"]),
-        "Building": report["building"]["waiting"] and f"{report['building']['waiting']} waiting",
+        "Building": f"{building} waiting" if building else None,
         "Held": sum(report["holds"].values()),
         "Silent": report["silent"],
         "Outcomes": _counts(report["outcomes"]),
@@ -45,10 +46,13 @@ def _print_summary(report: Mapping[str, Any]) -> None:
         ),
         "Disk": f"{report['disk']['free_mb']} MB free",
     }
-    earlier = (f"{one['sender']}: {one['reason']}" for one in report["refused"] if one["resolved"])
-    print_table(
-        (), [*((k, v) for k, v in lines.items() if v), *(("Refused earlier", one) for one in earlier)]
-    )
+    rows = [(name, value) for name, value in lines.items() if value]
+    rows += [
+        ("Refused earlier", f"{one['sender']}: {one['reason']}")
+        for one in report["refused"]
+        if one["resolved"]
+    ]
+    print_table((), rows)
 
 
 def _print_destinations(report: Mapping[str, Any]) -> None:
@@ -88,7 +92,9 @@ def status(config: Config = None, as_json: Json = False) -> None:
 
 
 def dismiss(
-    sender: Annotated[str | None, typer.Argument(help="As status names it; by default all.")] = None,
+    sender: Annotated[
+        str | None, typer.Argument(help="TITLE@ADDRESS, as status names it; by default all.")
+    ] = None,
     config: Config = None,
 ) -> None:
     """Clear the warnings about a refused sender that has been mended, until it is refused again."""

@@ -35,9 +35,13 @@ def list_(config: Config = None, as_json: Json = False) -> None:
 
     with acting(config) as user:
         found = tokens(user)
-    times = ("created_at", "expires_at", "used_at")
     rows = [
-        {"name": token.name} | {time: (at := getattr(token, time)) and local_time(at) for time in times}
+        {
+            "name": token.name,
+            "created_at": local_time(token.created_at),
+            "expires_at": local_time(token.expires_at) if token.expires_at else None,
+            "used_at": local_time(token.used_at) if token.used_at else None,
+        }
         for token in found
     ]
     if as_json:

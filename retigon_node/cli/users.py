@@ -21,7 +21,9 @@ class UserRole(StrEnum):
 
 
 Name = Annotated[str, typer.Argument(help="The login name.")]
-Roles = Annotated[list[UserRole], typer.Option("--role", help="Repeat it to give several.")]
+Roles = Annotated[
+    list[UserRole], typer.Option("--role", case_sensitive=False, help="Repeat it to give several.")
+]
 
 
 def read_password(*, new: bool) -> str:
@@ -110,7 +112,9 @@ def logout(name: Name, config: Config = None) -> None:
 
 def audit(
     config: Config = None,
-    user: Annotated[str | None, typer.Option(help="Only this actor.")] = None,
+    user: Annotated[
+        str | None, typer.Option(help="Only this actor: a login, cli:USER or token:NAME.")
+    ] = None,
     case: Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="Only this case.")] = None,
     since: Since = None,
     limit: Limit = 100,
