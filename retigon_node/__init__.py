@@ -24,16 +24,21 @@ __all__ = [
     "analyze",
     "analyze_many",
 ]
+_MODULE_OF = {
+    **dict.fromkeys(("Analysis", "Analyzer", "Failure", "analyze", "analyze_many"), "analysis"),
+    **dict.fromkeys(
+        ("BundleError", "ConfigError", "DeviceError", "RetigonError", "UnreadableError"), "errors"
+    ),
+    **dict.fromkeys(("Eye", "Outcome"), "findings"),
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         """On first use, since every process of a node imports this module and few of them need a model."""
-        if name in __all__:
-            for module in ("errors", "findings", "analysis"):
-                if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-                    return found
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
     def __dir__() -> list[str]:
-        return [*globals(), *__all__]
+        return [*__all__, "__version__"]

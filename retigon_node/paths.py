@@ -28,6 +28,7 @@ def _leads_back(link: Path) -> bool:
 
 
 def read_file(path: Path) -> bytes:
+    """Raises `UnreadableError` with the cause, also for a device, a pipe or a file past the size limit."""
     try:
         if path.stat().st_size > MAX_OBJECT_BYTES:
             raise UnreadableError(TOO_LARGE)

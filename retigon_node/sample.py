@@ -17,7 +17,7 @@ def sample_photo() -> Photo:
 
 
 def as_camera_sends(jpeg: bytes, **attributes: object) -> Dataset:
-    """A baseline JPEG as an Ophthalmic Photography object in a study of its own."""
+    """A baseline JPEG as an Ophthalmic Photography object in a study of its own. `attributes` prevail."""
     dataset = item(
         SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=uid.OphthalmicPhotography8BitImageStorage,

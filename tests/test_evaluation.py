@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from typer.testing import CliRunner
 
 from retigon_node.cli.app import app
-from retigon_node.errors import TableError
+from retigon_node.errors import ConfigError, TableError
 from retigon_node.evaluation.intervals import rate, weighted_auroc
 from retigon_node.evaluation.metrics import roc
 from retigon_node.evaluation.thresholds import platt_scaling
@@ -112,6 +112,26 @@ def test_known_effects_are_recovered(tmp_path):
 def test_a_verdict_without_its_score_is_not_taken_for_ungradable(tmp_path):
     with pytest.raises(TableError, match=r"line 2: probability .* since the outcome is no_glaucoma"):
         evaluate(tmp_path, ["label,probability,patient,outcome", "1,,a,no_glaucoma"])
+
+
+def test_a_threshold_in_percent_is_refused_rather_than_clearing_everyone(tmp_path):
+    (tmp_path / "scores.csv").write_text("label,probability,threshold,patient\n1,0.9,38,a")
+    with pytest.raises(TableError, match="line 2: threshold is '38'"):
+        CliRunner().invoke(
+            app,
+            ["evaluate", str(tmp_path / "scores.csv"), "--predictions", "--out", str(tmp_path / "report")],
+            catch_exceptions=False,
+        )
+
+
+def test_an_option_that_could_have_no_effect_is_refused(tmp_path):
+    lines = ["label,probability,patient", "1,0.9,a"]
+    with pytest.raises(ConfigError, match="--stability"):
+        evaluate(tmp_path, lines, "--stability")
+    with pytest.raises(TableError, match="in the external split"):
+        evaluate(tmp_path, lines, "--split", "External")
+    with pytest.raises(ConfigError, match="--threshold goes with --predictions"):
+        CliRunner().invoke(app, ["evaluate", "photos.csv", "--threshold", "0.5"], catch_exceptions=False)
 
 
 def rates(node):

@@ -39,7 +39,7 @@ class Analyzer:
     """A loaded model. It may be used from several threads.
 
     Raises `BundleError` for a damaged bundle, `DeviceError` if `device` cannot run it, and `ConfigError`
-    for an unknown option. Where it falls back to something slower, it warns, and `concerns` say why.
+    for an option's wrong value. Where it falls back to something slower, it warns, and `concerns` say why.
     """
 
     def __init__(

@@ -25,15 +25,14 @@ def _summary(finding: Finding, *, outlines: bool) -> dict[str, Any]:
 
 def _row(entry: dict[str, Any], threshold: float | None, *, outlines: bool) -> dict[str, Any]:
     row: dict[str, Any] = {}
+    disc = entry["disc"] or {}
     for name, value in entry.items():
         if name == "disc":
-            parts = ("x", "y", "diameter")
-            row |= {f"disc_{part}": value and value[part] for part in parts}
+            row |= {f"disc_{part}": disc.get(part) for part in ("x", "y", "diameter")}
         elif name != "frames":
             row[name] = value
     row["threshold"] = threshold
     if outlines:
-        disc = entry["disc"] or {}
         row |= {"disc_outline": disc.get("outline"), "cup_outline": disc.get("cup_outline")}
     return row
 

@@ -26,6 +26,8 @@ Photograph: TypeAlias = "str | os.PathLike[str] | NDArray[np.uint8] | Image.Imag
 
 @dataclass
 class Source:
+    """A file or an object in memory, which is decoded only when its frames are asked for."""
+
     file: Path | None
     decode: Callable[[], Iterator[Subject]]
     """Iterating raises `UnreadableError` if this is no photograph."""
@@ -38,7 +40,10 @@ class Source:
             yield subject
 
     def frame(self, index: int) -> Subject:
-        return self.first if self.first and not index else next(islice(self.decode(), index, None))
+        """Decodes again for any but the first."""
+        if index == 0 and self.first:
+            return self.first
+        return next(islice(self.decode(), index, None))
 
 
 def _is_dataset(value: object) -> bool:

@@ -6,7 +6,7 @@ from retigon_node.errors import TableError
 from retigon_node.evaluation.intervals import Figures
 from retigon_node.evaluation.metrics import at_prevalence, by_threshold, figures, rolled_up
 from retigon_node.evaluation.photos import Row
-from retigon_node.evaluation.predictions import Prediction, as_frame
+from retigon_node.evaluation.predictions import Prediction, as_frame, group_columns
 from retigon_node.evaluation.regression import against_readers, flagging_odds
 from retigon_node.findings import Outcome
 
@@ -14,6 +14,7 @@ MAX_LEVELS = 50
 
 
 def check_columns(rows: Sequence[Row], by: Sequence[str]) -> None:
+    """Raises `TableError`, before the long work, if there is no label or a column has too many groups."""
     if not any(row.label is not None for row in rows):
         raise TableError("None of the chosen rows has a label. Fill in the label column with 1 or 0.")
     for column in by:
@@ -49,7 +50,7 @@ def evaluate(
 ) -> Figures:
     """The JSON that docs/validation.md describes, but for what needs the pixels."""
     frame = as_frame(predictions, ["reference_standard", *by])
-    groups = {name[3:]: frame.groupby(name) for name in frame if name.startswith("by:")}
+    groups = {name: frame.groupby(column) for name, column in group_columns(frame).items()}
     return {
         "model": ", ".join(sorted({finding.model for _, finding in predictions} - {""})) or "not stated",
         "unlabelled": len(predictions) - len(frame),

@@ -29,7 +29,8 @@ def rate(name: str, cases: pd.DataFrame, happened: Any) -> Figures:
 
 def weighted_auroc(ranks: NDArray[np.intp], labels: NDArray[np.bool_], weights: NDArray[np.intp]) -> float:
     """From scores that are ranked once, rather than in each of thousands of resamples. Ties count half."""
-    positive, negative = (np.bincount(ranks, weights * side) for side in (labels, ~labels))
+    positive = np.bincount(ranks, np.where(labels, weights, 0))
+    negative = np.bincount(ranks, np.where(labels, 0, weights))
     pairs = positive.sum() * negative.sum()
     return float((positive * (np.cumsum(negative) - negative / 2)).sum() / pairs) if pairs else float("nan")
 

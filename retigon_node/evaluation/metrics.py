@@ -15,7 +15,7 @@ OUTCOMES = (Outcome.GLAUCOMA_SUSPECTED, Outcome.UNCERTAIN, Outcome.UNGRADABLE, O
 
 
 def ended_as(frame: pd.DataFrame, outcome: Outcome) -> Any:
-    """A declined photograph counts as ungradable: it has a label, and got no score."""
+    """Marks those rows. A declined photograph counts as ungradable: it has a label, and got no score."""
     return frame.gravity.clip(lower=Outcome.UNGRADABLE.gravity) == outcome.gravity
 
 
@@ -31,6 +31,7 @@ def roc(labels: NDArray[np.bool_], scores: NDArray[np.float64]) -> tuple[NDArray
 
 
 def calibration_bins(scored: pd.DataFrame) -> pd.DataFrame:
+    """For each tenth of the score that has cases: their mean score, share with glaucoma and number."""
     bins = scored.groupby(np.minimum((scored.probability * BINS).astype(int), BINS - 1))
     return bins.agg(predicted=("probability", "mean"), observed=("label", "mean"), cases=("label", "size"))
 
@@ -110,12 +111,11 @@ def at_prevalence(frame: pd.DataFrame, prevalence: float) -> Figures | None:
         share, bounds = rate("share", frame[frame.label == label], happened).values()
         return 1000 * (prevalence if label else 1 - prevalence) * np.array([share, *bounds])
 
-    referred, reviewed = (
-        ended_as(frame, Outcome.GLAUCOMA_SUSPECTED),
-        is_flagged(frame) | frame.probability.isna(),
-    )
+    referred = ended_as(frame, Outcome.GLAUCOMA_SUSPECTED)
+    reviewed = is_flagged(frame) | frame.probability.isna()
     true, false = expected(True, referred), expected(False, referred)
-    all_referrals = true + false[[0, 2, 1]]
+    usual_false, fewest_false, most_false = false
+    all_referrals = true + np.array([usual_false, most_false, fewest_false])  # PPV is lowest with most false.
     numbers = {
         "ppv": true / all_referrals if all_referrals.all() else None,
         "true_referrals": true,

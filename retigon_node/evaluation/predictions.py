@@ -1,6 +1,7 @@
 """What the model said of each row, from grading the photographs or from columns already in the table."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 from rich.progress import Progress
@@ -12,6 +13,9 @@ from retigon_node.grading import grade_files, most_serious
 from retigon_node.model.pipeline import Model
 
 Prediction = tuple[Row, Finding]
+
+GROUP = "by:"
+"""Starts the name of each column of a frame that figures are broken down by."""
 
 
 def predict(model: Model, rows: Sequence[Row], batch: int, progress: Progress) -> list[Prediction]:
@@ -29,10 +33,15 @@ def predict(model: Model, rows: Sequence[Row], batch: int, progress: Progress) -
 
 
 def recorded(row: Row, threshold: float | None) -> Prediction:
+    """From the row's own columns; `threshold` prevails over the row's. No score counts as ungradable."""
     line = row.line
-    probability, threshold = line.number("probability"), threshold or line.number("threshold")
+    probability = line.number("probability")
+    if threshold is None:
+        threshold = line.number("threshold")
     if probability is not None and not 0 <= probability <= 1:
         raise line.error("probability", "between 0 and 1")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise line.error("threshold", "between 0 and 1")
     outcome = line.choice("outcome", {**{o.value: o for o in Outcome}, "error": Outcome.UNGRADABLE})
     if probability is None:
         if outcome and outcome.gravity > Outcome.UNGRADABLE.gravity:
@@ -48,7 +57,7 @@ def recorded(row: Row, threshold: float | None) -> Prediction:
 
 
 def as_frame(predictions: Sequence[Prediction], columns: Sequence[str] = ()) -> pd.DataFrame:
-    """The labelled rows, with the table's own `columns` under the prefix "by:"."""
+    """The labelled rows, with the table's own `columns` as groups. `index` is the place in `predictions`."""
     return pd.DataFrame(
         {
             "index": index,
@@ -59,10 +68,15 @@ def as_frame(predictions: Sequence[Prediction], columns: Sequence[str] = ()) -> 
             "threshold": finding.threshold,
             "positive": finding.probability is not None and finding.probability >= (finding.threshold or 0),
             "gravity": finding.outcome.gravity,
-            **{f"by:{column}": row.line.text(column).lower() or "unknown" for column in columns},
-            "by:source": row.source,
-            "by:high_myopia": {True: "yes", False: "no", None: "unknown"}[row.high_myopia],
+            **{f"{GROUP}{column}": row.line.text(column).lower() or "unknown" for column in columns},
+            f"{GROUP}source": row.source,
+            f"{GROUP}high_myopia": {True: "yes", False: "no", None: "unknown"}[row.high_myopia],
         }
         for index, (row, finding) in enumerate(predictions)
         if row.label is not None
     )
+
+
+def group_columns(frame: pd.DataFrame) -> dict[str, Any]:
+    """Of a frame from `as_frame`, by their names in the table."""
+    return {name.removeprefix(GROUP): frame[name] for name in frame if name.startswith(GROUP)}

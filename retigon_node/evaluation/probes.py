@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from rich.progress import Progress
 
 from retigon_node.evaluation.intervals import Figures, rate
 from retigon_node.evaluation.predictions import Prediction
+from retigon_node.findings import Outline
 from retigon_node.grading import read_photo
 from retigon_node.images import decode, open_image
 from retigon_node.model.pipeline import Model
@@ -33,6 +35,7 @@ CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
 
 
 def stability(model: Model, predictions: Sequence[Prediction], progress: Progress) -> list[Figures]:
+    """For each of `CHANGES`, how far it moves the score, on a seeded sample of the scored photographs."""
     scored = [(row, finding.probability) for row, finding in predictions if finding.probability is not None]
     sample = [scored[index] for index in np.random.default_rng(0).permutation(len(scored))[:STABILITY_PHOTOS]]
     moves: dict[str, list[float]] = {name: [] for name in CHANGES}
@@ -55,6 +58,14 @@ def stability(model: Model, predictions: Sequence[Prediction], progress: Progres
     ]
 
 
+def _dice(outline: Outline | None, truth: NDArray[np.bool_]) -> float:
+    drawn = np.zeros(truth.shape, np.uint8)
+    if outline:
+        # OpenCV counts from the centre of a pixel, and with this shift in sixteenths of one.
+        cv2.fillPoly(drawn, [np.rint((np.array(outline) - 0.5) * 16).astype(np.int32)], (1,), shift=4)
+    return 2 * float((drawn & truth).sum()) / max(1, int(drawn.sum() + truth.sum()))
+
+
 def _against_mask(prediction: Prediction) -> dict[str, float]:
     row, finding = prediction
     assert row.mask
@@ -62,16 +73,12 @@ def _against_mask(prediction: Prediction) -> dict[str, float]:
         return {"disc_found": 0}
     with Image.open(row.mask) as image:
         regions = np.asarray(image)
-    scores, outlines = {}, {"disc": finding.disc.outline, "cup": finding.disc.cup_outline}
-    for level, (name, outline) in enumerate(list(outlines.items())[: 1 + row.mask_has_cup], 1):
-        drawn, truth = np.zeros(regions.shape, np.uint8), regions >= level
-        if outline:
-            cv2.fillPoly(drawn, [np.rint((np.array(outline) - 0.5) * 16).astype(np.int32)], (1,), shift=4)
-        scores[f"{name}_dice"] = 2 * float((drawn & truth).sum()) / max(1, int(drawn.sum() + truth.sum()))
+    disc, cup = regions >= 1, regions >= 2
+    scores = {"disc_dice": _dice(finding.disc.outline, disc)}
     if row.mask_has_cup:
-        scores["vcdr_error"] = abs(
-            (finding.vcdr or 0) - (regions == 2).any(axis=1).sum() / regions.any(axis=1).sum()
-        )
+        true_vcdr = cup.any(axis=1).sum() / disc.any(axis=1).sum()
+        scores["cup_dice"] = _dice(finding.disc.cup_outline, cup)
+        scores["vcdr_error"] = abs((finding.vcdr or 0) - true_vcdr)
     return {"disc_found": scores["disc_dice"] >= 0.5, **scores}
 
 

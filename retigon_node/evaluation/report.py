@@ -70,6 +70,7 @@ def _worst(predictions: Sequence[Prediction], *, label: bool) -> list[dict[str, 
 
 
 def html_report(results: Figures, predictions: Sequence[Prediction]) -> str:
+    """`results` are those of `evaluate`. The photographs of the worst errors are read again, and shown."""
     templates = Environment(loader=PackageLoader("retigon_node.evaluation", ""), autoescape=True)
     gallery = {
         "Missed glaucoma": _worst(predictions, label=True),

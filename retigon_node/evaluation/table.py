@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ TITLE_LINES = 20
 
 
 def column_name(heading: str) -> str:
+    """In lower case, with underscores between its words."""
     return re.sub(r"[\s_-]+", "_", heading.strip().lower())
 
 
@@ -83,6 +85,7 @@ def _find_header(path: Path, lines: list[str], required: Collection[str]) -> tup
 
 
 def read_table(path: Path, required: Collection[str]) -> list[Line]:
+    """The rows that are not blank. Raises `TableError` if a `required` column is missing or in doubt."""
     try:
         lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
     except OSError as error:
@@ -104,9 +107,8 @@ def read_table(path: Path, required: Collection[str]) -> list[Line]:
                     f"Quote values that hold {separator!r}."
                 )
             if any(cells) and list(map(column_name, cells[: len(columns)])) != columns:
-                table.append(
-                    Line(path, number, dict(zip(columns, cells + [""] * len(columns), strict=False)))
-                )
+                named = dict(zip_longest(columns, cells[: len(columns)], fillvalue=""))
+                table.append(Line(path, number, named))
     except csv.Error as error:
         raise TableError(f"{path} is not valid CSV: {error}.") from error
     if not table:
