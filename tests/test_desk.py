@@ -83,6 +83,25 @@ def test_every_accession_number_and_every_name_of_a_patient_is_found(either):
     assert [(len(page.rows), page.has_next) for page in pages] == [(3, True), (1, False)]
 
 
+def test_a_result_filter_finds_the_same_from_either_side(either, monkeypatch):
+    either.work(of("Sand"), of("Sand", "PLAIN"), of("Berg"), of("Sims"), of("Sole", "PLAIN"))
+    for rare, counted in [(9, 99), (0, 99), (0, 1)]:
+        monkeypatch.setattr(search, "RARE", rare)
+        monkeypatch.setattr(search, "COUNTED", counted)
+        with either.store.read() as db:
+            for typed, expected in {"s": [1, 4], "b": [3], "si te": [4], "z": []}.items():
+                pages = (search.by_name(db, typed, "uncertain", 1, offset) for offset in range(3))
+                assert sorted(case for page in pages for case in page) == expected
+
+
+def test_a_referral_follows_its_patient_through_a_merge_and_a_split(either):
+    either.work(of("Abel", "SUSPECTS"), of("Berg", "SUSPECTS"))
+    patients.merge(either.acting(), Naming("ABEL"), Naming("BERG"))
+    assert [(one.identity.patient_id, len(one.eyes)) for one in followed(either)] == [("BERG", 2)]
+    patients.split(either.acting(), Naming("ABEL"))
+    assert sorted(one.identity.patient_id for one in followed(either)) == ["ABEL", "BERG"]
+
+
 def test_what_the_first_release_stored_is_found(either):
     shutil.unpack_archive(FIRST_FORMAT, folder := either.settings.data_dir)
     with closing(sqlite3.connect(folder / "retigon.db")) as db, db:
@@ -184,6 +203,7 @@ def test_blind_labels_are_exported_as_a_random_sample(either, tmp_path):
     assert rows == [(False, False, True), (False, True, True), (True, False, True)]
     either.cli("review", "export", "--blind", "--out", table)
     assert [row.chosen_by_model for row in read_photos(table)] == [False, False]
+    assert programme.figures(ann, date(2027, 1, 1), date(2027, 1, 2)).labels.read == 2
 
 
 def test_the_programmes_figures_are_of_the_period(either):

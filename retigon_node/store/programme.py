@@ -1,6 +1,6 @@
 """Counts for the programme page. A period is its first and last visit date, as DICOM writes them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,12 +118,12 @@ def referred(db: Connection, period: Period) -> Referred:
         .order_by(referral_steps.c.id)
     )
     examined = db.execute(seen).all()
-    latest = list({patient: diagnosis for patient, diagnosis in examined if diagnosis}.values())
+    latest = Counter({patient: diagnosis for patient, diagnosis in examined if diagnosis}.values())
     return Referred(
         patients=len({patient for patient, _ in eyes}),
         waiting=len({patient for patient, step in eyes if step in (Step.TO_CONTACT, Step.BOOKED)}),
         seen=len({patient for patient, _ in examined}),
-        diagnoses={diagnosis: latest.count(diagnosis) for diagnosis in Diagnosis},
+        diagnoses={diagnosis: latest[diagnosis] for diagnosis in Diagnosis},
     )
 
 
@@ -142,9 +142,19 @@ def audited(db: Connection, period: Period) -> list[Reading]:
     first = select(events.c.detail).where(signed).order_by(events.c.id).limit(1).scalar_subquery()
     query = _readings(period, func.coalesce(func.nullif(first, ""), decisions.c.verdict))
     query = query.join(decisions, decisions.c.id == cases.c.decision_id)
+    # An index tells which visits have a signature, so the cases of the many others are never read.
+    any_decision = decisions.alias()
+    query = query.where(select(any_decision.c.id).where(any_decision.c.visit_id == visits.c.id).exists())
     return _read(db, query.where(cases.c.audit, decisions.c.selection == "random", _PLACE == Place.CHART))
 
 
 def labelled(db: Connection, period: Period) -> list[Reading]:
     query = _readings(period, labels.c.label).join(labels, labels.c.case_id == cases.c.id)
+    # Starting from the few visits that have a label spares reading every case of the period.
+    given = cases.alias()
+    query = query.where(
+        visits.c.id.in_(
+            select(given.c.visit_id).where(given.c.id.in_(select(labels.c.case_id).correlate(None)))
+        )
+    )
     return _read(db, query.where(labels.c.label.is_not(None), _PLACE.in_([Place.CHART, Place.SILENT])))

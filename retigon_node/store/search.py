@@ -13,7 +13,7 @@ from retigon_node.store.tables.desk import further_accessions, name_words
 
 RARE = 2000
 COUNTED = 20_000
-"""How far the names with a word are counted, to tell which of a search's words is the rarest."""
+"""How far an index's entries are counted, to tell which of a search's conditions is the rarest."""
 
 _NEW_WORD = insert(name_words)
 _alias = identities.alias("alias")
@@ -106,12 +106,26 @@ def narrowing(db: Connection, text: str, case_id: ColumnElement[int]) -> ColumnE
     return text_matches(text, case_id)
 
 
+def _outcome_is_rarer(db: Connection, text: str, outcome: str) -> bool:
+    """Whether its cases are the shorter way to a page. Only indexes are read to tell."""
+    number = _count(db, select(cases.c.id).where(cases.c.outcome == outcome), COUNTED)
+    if number < RARE:
+        return True
+    if number == COUNTED or len(terms := names.terms(text)) > 1:
+        return False
+    starts = [(column, search_key(text)) for column in (identities.c.id_search, visits.c.accession_search)]
+    starts += [(name_words.c.word, term) for term in terms]
+    return any(
+        _count(db, select(column).where(starts_with(column, start)), number) == number
+        for column, start in starts
+    )
+
+
 def by_name(db: Connection, text: str, outcome: str | None, limit: int, offset: int) -> Sequence[int]:
-    """Case numbers. An outcome finds no case whose result is still hidden for audit."""
+    """A page of case numbers. An outcome finds no case whose result is still hidden for audit."""
     if text and not search_key(text):
         return []
-    with_outcome = select(cases.c.id).where(cases.c.outcome == outcome).order_by(cases.c.id)
-    if not text or case_number(text) or (outcome and _count(db, with_outcome, RARE) < RARE):
+    if not text or case_number(text) or (outcome and _outcome_is_rarer(db, text, outcome)):
         query = select(cases.c.id).join_from(cases, visits).join(identities)
         if text:
             query = query.where(text_matches(text, cases.c.id))
@@ -122,8 +136,11 @@ def by_name(db: Connection, text: str, outcome: str | None, limit: int, offset: 
     for query in _by_each_index(db, text):
         # Adding "" keeps the planner off the outcome's index, which is the side with more rows.
         narrowed = query.where(cases.c.outcome + "" == outcome, ~_BLIND) if outcome else query
-        rows, asked = (), 0
-        while len(found) < offset + limit and len(rows) == asked:  # A case can match more than once.
-            asked = 2 * asked or offset + limit
-            found |= dict.fromkeys(rows := tuple(db.scalars(narrowed.limit(asked))))
+        asked = offset + limit
+        while len(found) < offset + limit:
+            rows = db.scalars(narrowed.limit(asked)).all()
+            found |= dict.fromkeys(rows)
+            if len(rows) < asked:
+                break
+            asked *= 2  # A case can match more than once, so a page of rows may not fill the page.
     return list(found)[offset : offset + limit]
