@@ -1,11 +1,16 @@
 """Merging, splitting, correcting and erasing patients, and retention."""
 
+import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from retigon_node.chart.copies import Hold
+from retigon_node.daemon import periodic
 from retigon_node.errors import ConfigError, RefusedError
 from retigon_node.findings import Outcome
 from retigon_node.services import forgetting, patients, referrals
@@ -15,6 +20,7 @@ from retigon_node.store.tables.chart import Priority
 from tests.rig.basics import free_port, wait_for
 from tests.rig.pacs import standing
 from tests.rig.photographs import content, photograph, shot, transcoded
+from tests.test_upgrade import FIRST_FORMAT
 
 POSITIVE = {"StationName": "SUSPECTS"}
 ANNA = {"PatientID": "Z4711", "PatientName": "Quellmalz^Anna", "PatientBirthDate": "19600412"}
@@ -234,6 +240,33 @@ def test_erasure_leaves_nothing_and_a_backfill_does_not_undo_it(either, pacs):
     assert (traces(either, *PRIVATE), len(list(either.store.files.listing()))) == ([], 3)
     either.work(photograph(**ANNA))
     assert [case["id"] for case in either.json("cases", "list")] == [3, 2]
+
+
+def test_an_erasure_that_is_interrupted_is_finished_by_the_node(node, monkeypatch):
+    full_record(node)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(node.store, "scrub", Mock(side_effect=KeyboardInterrupt))
+        forgetting.erase(node.acting(), Naming("Z4711"), "Asked for.")
+    [job] = [job for job in periodic.jobs(node.store, node.settings) if job.name == "erasure"]
+    job.work()
+    assert traces(node, *PRIVATE), "the command may still be at it"
+    node.sql("UPDATE node SET scrub_due = scrub_due - 3600")
+    job.work()
+    assert (traces(node, *PRIVATE), node.sql("SELECT scrub_due FROM node")) == ([], [(None,)])
+
+
+def test_erasure_leaves_nothing_of_what_the_first_release_stored_or_deleted(node):
+    shutil.unpack_archive(FIRST_FORMAT, node.settings.data_dir)
+    (node.settings.data_dir / "seen.json").unlink()
+    with closing(sqlite3.connect(node.settings.data_dir / "retigon.db")) as db:
+        # That release left it to SQLite's build whether freed pages are cleared.
+        db.executescript(
+            "PRAGMA secure_delete = OFF; CREATE TABLE old AS SELECT * FROM visits; DROP TABLE old"
+        )
+    private = ["ller2^Anna", "Notch below", "Booked for Tuesday"]
+    assert traces(node, *private) == private
+    forgetting.erase(node.acting(), Naming("P2"), "Asked for.")
+    assert traces(node, *private) == []
 
 
 def test_erasing_a_twin_does_not_release_a_hold(node):

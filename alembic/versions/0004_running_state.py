@@ -16,7 +16,7 @@ def upgrade() -> None:
         sa.Column("number", sa.BigInteger(), nullable=False),
         sa.UniqueConstraint(*key),
     )
-    for name in ("worked_at", "clock"):
+    for name in ("worked_at", "clock", "scrub_due"):
         op.add_column("node", sa.Column(name, sa.Double()))
     for name in ("checked_at", "answered_at", "refused_at"):
         op.add_column("destinations", sa.Column(name, sa.Double()))

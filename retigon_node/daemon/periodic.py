@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from retigon_node.log import describe, log
-from retigon_node.services.forgetting import apply_retention
+from retigon_node.services.forgetting import apply_retention, finish_erasures
 from retigon_node.settings import Settings
 from retigon_node.store import cameras, health
 from retigon_node.store.database import Store
@@ -23,7 +23,7 @@ class Job:
 
     @property
     def is_overdue(self) -> bool:
-        return time.monotonic() - (self.began or float("inf")) > self.every
+        return self.began is not None and time.monotonic() - self.began > self.every
 
     def run_once(self) -> None:
         self.began = time.monotonic()
@@ -51,4 +51,5 @@ def jobs(store: Store, settings: Settings) -> list[Job]:
     return [
         Job(store, "drift", 300, lambda: cameras.tally(store)),
         Job(store, "retention", 3600, lambda: apply_retention(store, settings)),
+        Job(store, "erasure", 3600, lambda: finish_erasures(store)),
     ]

@@ -13,6 +13,8 @@ from retigon_node.store import facts, forgetting, history, outbox, visits
 from retigon_node.store.database import Db, Store
 from retigon_node.store.sql import DAY, search_key
 
+SCRUB_AGAIN_SECONDS = 3600
+
 
 @dataclass(frozen=True)
 class Erased:
@@ -23,7 +25,7 @@ class Erased:
     copies: list[int]
     """Other patients' cases that show the same pictures, or are in the same studies."""
     unscrubbed: str | None = None
-    """Why SQLite's log may still hold some of it, if it may."""
+    """Why SQLite's files may still hold traces, if they may. A running node tries again."""
 
 
 def _check_reason(reason: str, patient: Patient) -> None:
@@ -46,6 +48,21 @@ def _remains(db: Db, patient: Patient) -> dict[str, list[str]]:
         if sent.may_be_there:
             held.setdefault(sent.destination, {})[studies[sent.visit_id]] = None
     return {destination: list(uids) for destination, uids in held.items()}
+
+
+def _scrub(store: Store, due: float) -> None:
+    store.scrub()
+    with store.write() as db:
+        forgetting.note_scrubbed(db, due)
+
+
+def finish_erasures(store: Store) -> None:
+    """Scrub the database if an erasure was interrupted before it had, or could not."""
+    with store.write() as db:
+        if not forgetting.is_scrub_due(db):
+            return
+        due = forgetting.owe_scrub(db, SCRUB_AGAIN_SECONDS)  # Writers wait for a scrub, so tries are rare.
+    _scrub(store, due)
 
 
 def erase(acting: Acting, naming: Naming, reason: str, *, dry_run: bool = False) -> Erased:
@@ -76,12 +93,12 @@ def erase(acting: Acting, naming: Naming, reason: str, *, dry_run: bool = False)
         forgetting.remember_erased(db, patient.identities)
         history.audit(db, acting.actor, "patient erased", reason, patient.case_ids)
         changed(db, acting.settings, others, acting.actor)
-        # Before the commit: after a crash here the patient can be erased again, whereas no row would name
-        # these.
+        due = forgetting.owe_scrub(db, SCRUB_AGAIN_SECONDS)
+        # Before the commit, since after it no row names these, and a crash would leave them for ever.
         for path in paths:
             store.files.remove(path)
     try:
-        store.scrub()
+        _scrub(store, due)
     except StoreError as error:
         return replace(erased, unscrubbed=str(error))
     return erased

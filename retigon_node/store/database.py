@@ -180,7 +180,10 @@ class Store:
             return db.exec_driver_sql("SHOW transaction_read_only").scalar() == "on"
 
     def scrub(self) -> None:
-        """Leave no trace of deleted rows in SQLite's free space or its log. Writers wait meanwhile."""
+        """Leave no trace of deleted rows in SQLite's free space or its log. Writers wait meanwhile.
+
+        `secure_delete` is not enough: a page that was rebuilt keeps stale copies of rows that moved from it.
+        """
         if self.is_sqlite:
             with self._transaction("VACUUM") as db:
                 if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():

@@ -88,6 +88,22 @@ def remember_erased(db: Connection, erased: Sequence[patients.Known]) -> None:
         _remember(db, [by_identity] if shared else [by_identity, by_id])
 
 
+def owe_scrub(db: Connection, seconds: float) -> float:
+    """Note that the database must be scrubbed, by anyone after this long. Returns that time."""
+    return float(
+        db.execute(update(node).values(scrub_due=NOW + seconds).returning(node.c.scrub_due)).scalar_one()
+    )
+
+
+def is_scrub_due(db: Connection) -> bool:
+    return bool(db.scalar(select(node.c.scrub_due <= NOW)))
+
+
+def note_scrubbed(db: Connection, due: float) -> None:
+    """`due` is what `owe_scrub` gave before the scrub began. What a later erasure owes stays owed."""
+    db.execute(update(node).where(node.c.scrub_due == due).values(scrub_due=None))
+
+
 def old_visits(db: Connection, seconds: float, after: int) -> Sequence[int]:
     """The next visits that still have a name, and that have had no photograph or analysis for this long."""
     visit = chart.visits.c

@@ -22,6 +22,7 @@ node = table(
     required("delivery_paused", Boolean, default=False),
     Column("worked_at", Double),  # When a worker last finished a job. See `store.counters`.
     Column("clock", Double),  # The time when a node last looked. See `store.clock`.
+    Column("scrub_due", Double),  # An erasure may have left traces. See `services.forgetting`.
 )
 
 counts = table(  # See `store.counters`.
