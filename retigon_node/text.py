@@ -13,14 +13,16 @@ def person(name: str) -> str:
 
 
 def calendar_date(dicom_date: str) -> str:
+    """YYYYMMDD as YYYY-MM-DD. An empty one stays empty."""
     return dicom_date and f"{dicom_date[:4]}-{dicom_date[4:6]}-{dicom_date[6:]}"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def duration(seconds: float) -> str:
+    """In the largest unit of which there are at least two."""
     for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds // length:.0f} {unit}"

@@ -46,6 +46,12 @@ def _picture(case: Case) -> int:
     return case.picture or case.id
 
 
+def _counts(case: Case) -> bool:
+    """A duplicate, or what is no photograph of an eye, neither casts a doubt nor is in one."""
+    declined = case.finding is not None and case.finding.outcome is Outcome.DECLINED
+    return case.state is not CaseState.DUPLICATE and not declined
+
+
 def _brings_back(case: Case, old: Case) -> bool:
     """Whether it would put a withdrawn result into the same chart again."""
     same_chart = case.patient == old.patient or case.header.identity.chart == old.header.identity.chart
@@ -56,12 +62,13 @@ def _brings_back(case: Case, old: Case) -> bool:
 def _doubt(
     case: Case, same_picture: Iterable[Case], same_uid: Iterable[Case], withdrawn: Iterable[Case]
 ) -> Doubt | None:
-    for other in same_picture if case.recognised_at else ():
-        if _at_odds(case, other):
-            return Doubt(Hold.OTHER_EYE if other.patient == case.patient else Hold.OTHER_PATIENT, other)
-    for other in same_uid if case.recognised_at else ():
-        if _at_odds(case, other):
-            return Doubt(Hold.UID_RETURNED, other)
+    if case.recognised_at:
+        for other in same_picture:
+            if _at_odds(case, other):
+                return Doubt(Hold.OTHER_EYE if other.patient == case.patient else Hold.OTHER_PATIENT, other)
+        for other in same_uid:
+            if _at_odds(case, other):
+                return Doubt(Hold.UID_RETURNED, other)
     for other in withdrawn:
         if _brings_back(case, other):
             return Doubt(Hold.WITHDRAWN_BEFORE, other)
@@ -83,32 +90,24 @@ class Copies:
         labelled: dict[int | str, dict[tuple[int, Eye], Case]] = defaultdict(dict)
         withdrawn: dict[int, list[Case]] = defaultdict(list)
         pictures_under: dict[tuple[str, int], int] = {}
-        for case in sorted(cases, key=_order):
-            if case.state is CaseState.DUPLICATE or (
-                case.finding and case.finding.outcome is Outcome.DECLINED
-            ):
-                continue
+        for case in filter(_counts, sorted(cases, key=_order)):
+            picture, uid = _picture(case), case.header.sop_instance_uid
             if case.withdrawal:
-                withdrawn[_picture(case)].append(case)
-                self._pictures[_picture(case)].append(case)
+                withdrawn[picture].append(case)
+                self._pictures[picture].append(case)
                 continue
-            uid = case.header.sop_instance_uid
-            alike = (labelled[_picture(case)], labelled[uid])
-            doubt = _doubt(case, alike[0].values(), alike[1].values(), withdrawn[_picture(case)])
-            if (
-                doubt
-                and not case.confirmed
-                and not (doubt.hold is Hold.WRONG_SIDE and self._side_is_vouched(case))
-            ):
+            doubt = _doubt(case, labelled[picture].values(), labelled[uid].values(), withdrawn[picture])
+            if doubt and not self._is_settled(case, doubt):
                 self.doubts[case.id] = doubt
             else:
-                self._pictures[_picture(case)].append(case)
-            for earlier in alike:
+                self._pictures[picture].append(case)
+            for earlier in (labelled[picture], labelled[uid]):
                 earlier.setdefault((case.patient, case.header.eye), case)
-            if case.finding and pictures_under.setdefault((uid, case.frame), _picture(case)) != _picture(
-                case
-            ):
+            if case.finding and pictures_under.setdefault((uid, case.frame), picture) != picture:
                 self.reused_uids.add(case.id)
+
+    def _is_settled(self, case: Case, doubt: Doubt) -> bool:
+        return case.confirmed or (doubt.hold is Hold.WRONG_SIDE and self._side_is_vouched(case))
 
     def _side_is_vouched(self, case: Case) -> bool:
         """Whether a person has confirmed or signed an earlier copy with the same patient and eye."""

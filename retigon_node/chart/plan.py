@@ -224,7 +224,9 @@ class _Destination:
         self.plan.stale += [one for one in notes if one.is_pending and one.case_id not in withdrawn]
         live = (one for one in notes if one.is_there or (one.is_pending and one.case_id in withdrawn))
         named = {object_id for one in live for object_id in one.replaces}
-        for case_id in withdrawn if self._kind(format) else ():
+        if not self._kind(format):
+            return
+        for case_id in withdrawn:
             rejected = {one.object_id for one in self.sent if one.may_be_there and one.tells_of([case_id])}
             if new := frozenset(rejected - named):
                 note = Missing(

@@ -28,7 +28,8 @@ class Rate:
     @classmethod
     def of(cls, patients: Iterable[tuple[int, int]]) -> "Rate":
         """From each patient's `h` and `n`."""
-        return cls(*map(sum, zip(*((h, n, h * h, h * n, n * n) for h, n in patients), strict=True)))
+        terms = ((h, n, h * h, h * n, n * n) for h, n in patients)
+        return cls(*(sum(column) for column in zip(*terms, strict=True)))
 
     @classmethod
     def of_patients(cls, happened: int, among: int) -> "Rate":

@@ -154,6 +154,7 @@ class Standing:
         return [eye for eye in (Eye.RIGHT, Eye.LEFT) if eye not in assessed]
 
     def photograph(self, case_id: int) -> Photograph:
+        """The case must be one of the visit's."""
         return next(photograph for photograph in self.photographs if photograph.case.id == case_id)
 
     def eye_of(self, case: Case) -> EyeStanding:
@@ -165,6 +166,7 @@ class Standing:
         return corrected and case.header.identity.chart == self.visit.identity.chart
 
     def archive_header(self, case: Case) -> Header:
+        """What the case's DICOM results are filed under."""
         return case.header.filed_under(self.visit.identity) if self.corrects_name(case) else case.header
 
 
@@ -199,8 +201,9 @@ def _photograph(case: Case, copies: Copies) -> Photograph:
     silent = case.silent or _inherits_silence(case, replaces)
     place = _place(case, result, silent=silent, held=bool(doubt), replaced=bool(replaced_by))
     to_check = case.finding and not case.confirmed and place in (Place.CHART, Place.HELD, Place.SILENT)
-    warning = UID_REUSED if case.id in copies.reused_uids else None if replaces else case.warning
-    finding = signature.id if signature else None
+    old_warning = None if replaces else case.warning
+    warning = UID_REUSED if case.id in copies.reused_uids else old_warning
+    signature_id = signature.id if signature else None
     handlings = (step for one in records if not one.withdrawal for step in one.handlings)
     elsewhere = {other.signature.verdict for other in copies.of_picture(case) if other.signature}
     return Photograph(
@@ -212,7 +215,7 @@ def _photograph(case: Case, copies: Copies) -> Photograph:
         twin=doubt.twin if doubt else None,
         replaces=replaces,
         replaced_by=replaced_by,
-        handling=max((step for step in handlings if step.signature_id == finding), default=None),
+        handling=max((step for step in handlings if step.signature_id == signature_id), default=None),
         disputed=not signature and bool(elsewhere - {result.outcome}),
         warning=warning if to_check else None,
     )
@@ -304,6 +307,7 @@ def _recommendation(eyes: Iterable[EyeStanding], *, incomplete: bool) -> Recomme
 
 
 def standing(visit: Visit) -> Standing:
+    """It depends on nothing but the visit's facts."""
     copies = Copies([*visit.cases, *visit.relatives])
     photographs = tuple(_photograph(case, copies) for case in visit.cases)
     by_eye: dict[str, list[Photograph]] = defaultdict(list)

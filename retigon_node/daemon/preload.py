@@ -117,9 +117,8 @@ class Networks:
         if not self._runtime:
             model = self.settings.model
             cv2.setNumThreads(1)
-            wanted = (
-                "cpu" if self.plan.device == "cpu" else model.device
-            )  # So as not to ask the driver again.
+            # Naming the CPU spares asking the GPU's driver again.
+            wanted = "cpu" if self.plan.device == "cpu" else model.device
             self._runtime = open_runtime(
                 wanted, self.settings.bundles, threads=self.plan.threads, float32=model.float32
             )

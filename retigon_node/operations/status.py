@@ -66,15 +66,20 @@ def _destination(name: str, rows: dict[str, AnyRow], state: AnyRow | None, now: 
     refusing = (retrying or failed is not None) and refused_at > (delivered_at or 0)
     answered_at = max(filter(None, (delivered_at, noted("answered_at"))), default=None)
     checked_at = max(filter(None, (answered_at, refused_at, noted("checked_at"))), default=None)
+    if error or refusing:
+        condition = "down" if error else "refuses"
+    else:
+        condition = "answers" if checked_at else "not tried yet"
+    refusal = noted("refusal") if retrying else None
     return {
         "name": name,
         **{kind.value: rows[kind].objects if kind in rows else 0 for kind in UNDELIVERED},
         "oldest_seconds": max((_age(now, row.since) for row in pending), default=0),
         "stalled_seconds": _age(now, waiting.since, delivered_at) if waiting else 0,
         "error": error,
-        "refusal": failed.error if failed else noted("refusal") if retrying else None,
+        "refusal": failed.error if failed else refusal,
         "up": not error and not refusing,
-        "state": "down" if error else "refuses" if refusing else "answers" if checked_at else "not tried yet",
+        "state": condition,
         "last_success_at": delivered_at,
         "last_answer_at": answered_at,
         "last_refusal_at": refused_at or None,

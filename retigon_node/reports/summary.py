@@ -90,7 +90,9 @@ def visit_pdf(content: VisitContent, institution: str, advice: Advice) -> bytes:
 def visit_summary(content: VisitContent, site: Site, advice: Advice) -> Document:
     """The page as an Encapsulated PDF. With nothing to show, it withdraws the earlier ones."""
     pdf = visit_pdf(content, site.institution, advice)
-    stage = ", WITHDRAWN" if content.withdrawn else ", updated" if content.predecessors else ""
+    stage = ", updated" if content.predecessors else ""
+    if content.withdrawn:
+        stage = ", WITHDRAWN"
     dataset = item(
         SOPClassUID=uid.EncapsulatedPDFStorage,
         Modality="DOC",

@@ -100,5 +100,7 @@ def sentence(result: Result, header: Header) -> str:
 
 def series_description(noun: str, result: Result, header: Header) -> str:
     """Without the verdict: a PACS lists a replaced result beside the one that replaces it."""
-    stage = "WITHDRAWN" if not result.outcome else "signed" if result.decision else "automatic"
+    stage = "signed" if result.decision else "automatic"
+    if not result.outcome:
+        stage = "WITHDRAWN"
     return f"Glaucoma {noun}, {header.eye.label.lower()}, {stage}"

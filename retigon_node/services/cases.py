@@ -28,10 +28,8 @@ def choose(acting: Acting, wanted: Selection) -> Sequence[int]:
             facts.get_case(db, case_id)
         if wanted.patient and wanted.issuer is None:
             known = patients.with_id(db, wanted.patient)
-            if (
-                len(issuers := {one.identity.issuer for one in known}) > 1
-                and len({one.patient for one in known}) > 1
-            ):
+            issuers, owners = {one.identity.issuer for one in known}, {one.patient for one in known}
+            if len(issuers) > 1 and len(owners) > 1:
                 names = ", ".join(map(repr, sorted(issuers)))
                 raise ConfigError(f"That ID is known from several issuers ({names}). Add --issuer.")
         return selection.ids_of(db, wanted)
@@ -46,6 +44,7 @@ def find(acting: Acting, wanted: Selection, limit: int) -> list[tuple[Standing, 
 
 
 def show(acting: Acting, case_id: int) -> CaseRecord:
+    """The look is audited. Raises `NotFoundError` for a case that is unknown or erased."""
     with acting.store.write() as db:
         standing, photograph = facts.standing_of_case(db, case_id)
         if not selection.ids_of(db, Selection(ids=[case_id])):

@@ -25,7 +25,6 @@ STEPS = {
     Step.NOT_NEEDED: "Not needed",
     Step.RECORDED: "Recorded",
 }
-UNFINISHED = (Step.TO_CONTACT, Step.BOOKED)
 EXPORTED_AT_ONCE = 200
 
 

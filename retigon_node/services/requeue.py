@@ -1,4 +1,7 @@
-"""Puts cases back to work: revives what failed, analyses again, and releases what was silent."""
+"""Puts cases back to work: revives what failed, analyses again, and releases what was silent.
+
+Each yields what it did with every case, and does the work only as it is iterated.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
@@ -72,12 +75,16 @@ def requeue(acting: Acting, ids: Sequence[int], *, dry_run: bool = False) -> Ite
 
 
 def reanalyse(acting: Acting, ids: Sequence[int], *, dry_run: bool = False) -> Iterator[tuple[int, Action]]:
+    """Queue for a new analysis those that no person has decided."""
+
     def act(db: Db, photograph: Photograph) -> Action:
         case = photograph.case
         if photograph.place in (Place.DUPLICATE, Place.REPLACED):
             return Action.DUPLICATE
-        if photograph.result.decision or not case.file:
-            return Action.DECIDED if photograph.result.decision else Action.NO_FILE
+        if photograph.result.decision:
+            return Action.DECIDED
+        if not case.file:
+            return Action.NO_FILE
         behind_live_work = {"priority": Priority.BULK} if case.state is CaseState.DONE else {}
         queue.enqueue(db, [case.id], acting.actor, "queued", **behind_live_work)
         return Action.REANALYSED
@@ -86,6 +93,8 @@ def reanalyse(acting: Acting, ids: Sequence[int], *, dry_run: bool = False) -> I
 
 
 def release(acting: Acting, ids: Sequence[int], *, dry_run: bool = False) -> Iterator[tuple[int, Action]]:
+    """Publish silent results, and analyses that were made in shadow."""
+
     def act(db: Db, photograph: Photograph) -> Action:
         results.publish(db, [photograph.case.id], by_a_person=True)
         return Action.RELEASED

@@ -89,7 +89,7 @@ def _rows(db: Connection, query: Executable, ids: Collection[int | None]) -> lis
     return [row for page in pages for row in db.execute(query, {"ids": page})]
 
 
-def _decision(row: AnyRow) -> Decision:
+def decision_of(row: AnyRow) -> Decision:
     return Decision(
         id=row.id,
         verdict=Outcome(row.verdict) if row.verdict else None,
@@ -104,7 +104,7 @@ def _decision(row: AnyRow) -> Decision:
 
 def _cases(db: Connection, rows: Sequence[AnyRow]) -> list[Case]:
     cited = [decision_id for row in rows for decision_id in (row.decision_id, row.withdrawal_id)]
-    decided = {row.id: _decision(row) for row in _rows(db, _DECISIONS, cited)}
+    decided = {row.id: decision_of(row) for row in _rows(db, _DECISIONS, cited)}
     handled = defaultdict(list)
     for row in _rows(db, _HANDLINGS, [row.id for row in rows if row.is_handled]):
         handled[row.case_id].append(Handling(row.step_id, Step(row.step), row.decision_id))

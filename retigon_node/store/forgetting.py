@@ -143,6 +143,7 @@ def _files_of(db: Connection, visit_id: int) -> set[str]:
 
 
 def orphan(db: Connection, case_ids: Collection[int]) -> None:
+    """Keep these held, though the case that cast the doubt is about to be erased."""
     db.execute(update(cases).where(cases.c.id.in_(case_ids)).values(orphaned=True))
 
 

@@ -21,6 +21,7 @@ def now(db: Connection) -> float:
 
 
 def identity(db: Connection) -> AnyRow:
+    """The one row of `node`."""
     return db.execute(select(node)).one()
 
 
@@ -32,12 +33,8 @@ def pause_delivery(db: Connection, *, paused: bool) -> None:
 def take_turn(db: Connection, job: str, every: float) -> bool:
     """True for one caller in each period, however many nodes ask."""
     db.execute(insert_new(db.dialect.name, turns), {"job": job, "due": 0})
-    return (
-        db.execute(
-            update(turns).where(turns.c.job == job, turns.c.due <= NOW).values(due=NOW + every)
-        ).rowcount
-        == 1
-    )
+    take = update(turns).where(turns.c.job == job, turns.c.due <= NOW).values(due=NOW + every)
+    return db.execute(take).rowcount == 1
 
 
 def beat(
@@ -47,6 +44,7 @@ def beat(
 
 
 def sign_off(db: Connection, prefix: str) -> None:
+    """Forget the processes whose names start so, and any that has been silent for a day."""
     gone = processes.c.name.startswith(prefix, autoescape=True) | (processes.c.seen_at < NOW - DAY)
     db.execute(delete(processes).where(gone))
 
@@ -59,6 +57,7 @@ _LIVING = (
 
 
 def living(db: Connection) -> Sequence[AnyRow]:
+    """The processes that have had a heartbeat within `ALIVE_SECONDS`."""
     return db.execute(_LIVING).all()
 
 
@@ -69,6 +68,7 @@ def last_beat(db: Connection) -> float | None:
 
 
 def refuse(db: Connection, sender: str, reason: str) -> None:
+    """Count a refusal for `status`. Only the latest `KEPT_REFUSALS` kinds are kept."""
     latest = {"count": 1, "last_at": NOW, "resolved": False}
     upsert(db, refusals, {"sender": sender, "reason": reason}, latest, count=refusals.c.count + 1)
     kept = select(refusals.c.id).order_by(refusals.c.last_at.desc()).limit(KEPT_REFUSALS)

@@ -36,6 +36,7 @@ def record(
 def audit(
     db: Connection, actor: str, action: str, detail: str = "", case_ids: Iterable[int | None] = (None,)
 ) -> None:
+    """An entry of the audit trail for each case or, by default, one about none."""
     record(db, case_ids, actor, action, detail, audited=True)
 
 

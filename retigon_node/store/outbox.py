@@ -57,23 +57,19 @@ class Listed:
     may_be_there: bool
 
 
-def _add(db: Connection, made: Made, to: Collection[str], row: dict[str, object]) -> None:
+def _add(db: Connection, made: Made, to: Collection[str], row: Mapping[str, object]) -> None:
     object_id = db.scalar(
-        _NEW_OBJECT, row | vars(made.file) | {"uid": made.uid, "envelope": dict(made.envelope)}
+        _NEW_OBJECT, {**row, **vars(made.file), "uid": made.uid, "envelope": dict(made.envelope)}
     )
     db.execute(_NEW_DELIVERY, [{"object_id": object_id, "destination": name} for name in to])
     wake(db, Topic.OUTBOX)
 
 
 def add(db: Connection, visit_id: int, missing: Missing, made: Made, to: Collection[str]) -> None:
+    """Enter the object that was built for `missing`, with a waiting delivery to each destination."""
     row = {name: getattr(missing, name) for name in ("case_id", "kind", "basis", "series", "identity_id")}
-    _add(
-        db,
-        made,
-        to,
-        row
-        | {"visit_id": visit_id, "replaces": sorted(missing.replaces), "recalls": list(made.recalls) or None},
-    )
+    row |= {"visit_id": visit_id, "replaces": sorted(missing.replaces), "recalls": list(made.recalls) or None}
+    _add(db, made, to, row)
 
 
 def pass_on(db: Connection, visit_id: int, case_id: int, original: Made, to: Collection[str]) -> None:
@@ -82,7 +78,7 @@ def pass_on(db: Connection, visit_id: int, case_id: int, original: Made, to: Col
         select(objects.c.id).where(objects.c.case_id == case_id, objects.c.kind == Kind.ORIGINAL)
     ):
         row = {"visit_id": visit_id, "case_id": case_id, "kind": Kind.ORIGINAL, "basis": "", "replaces": []}
-        _add(db, original, to, dict(row))
+        _add(db, original, to, row)
 
 
 def sent(db: Connection, visit_ids: Collection[int]) -> list[Sent]:
@@ -139,6 +135,7 @@ def cancel(db: Connection, delivery_ids: Collection[int]) -> None:
 
 
 def concerning(visit_id: int, case_ids: Collection[int]) -> ColumnElement[bool]:
+    """The objects of these cases, and those of their visit as a whole."""
     return (objects.c.visit_id == visit_id) & (objects.c.case_id.in_(case_ids) | objects.c.case_id.is_(None))
 
 

@@ -122,11 +122,9 @@ def patients(db: Connection, wanted: Wanted) -> Sequence[int]:
 
 def opened(db: Connection, patient_ids: Collection[int]) -> dict[tuple[int, str], tuple[float, float]]:
     """By visit and eye: when each of these patients' referrals was opened, and how many seconds ago."""
-    query = select(*referrals.c["visit_id", "eye_key", "opened_at"], NOW - referrals.c.opened_at)
-    return {
-        (visit_id, eye_key): (at, waited)
-        for visit_id, eye_key, at, waited in db.execute(query.where(referrals.c.patient_id.in_(patient_ids)))
-    }
+    waited = (NOW - referrals.c.opened_at).label("waited")
+    rows = db.execute(select(referrals, waited).where(referrals.c.patient_id.in_(patient_ids)))
+    return {(row.visit_id, row.eye_key): (row.opened_at, row.waited) for row in rows}
 
 
 def _diagnosis(stored: str) -> Diagnosis | None:

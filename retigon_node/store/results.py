@@ -21,6 +21,7 @@ def _set(db: Connection, case_ids: Collection[int], **values: Any) -> None:
 
 
 def add_analysis(db: Connection, case: Case, finding: Finding, seconds: float, actor: str) -> int:
+    """Returns its id. It counts only once the case is made to point to it."""
     row = {"case_id": case.id, "outcome": finding.outcome, "unfamiliarity": finding.unfamiliarity}
     row |= {"finding": FINDING.dump_python(finding, mode="json"), "seconds": seconds}
     history.record(db, [case.id], actor, "analysed", f"{finding.outcome}, model {finding.model}")
@@ -74,9 +75,7 @@ def add_step(
     diagnosis: str,
     actor: str,
 ) -> int:
-    """`findings` are those that it deals with: each a case, and its signature unless the finding is the
-    model's.
-    """
+    """Returns its id. It deals with `findings`: each a case and its signature, or None for the model's."""
     row = {"step": step, "note": note, "diagnosis": diagnosis, "actor": actor, "at": NOW}
     step_id = db.execute(insert(referral_steps).values(row).returning(referral_steps.c.id)).scalar_one()
     rows = [{"step_id": step_id, "case_id": case_id, "decision_id": signed} for case_id, signed in findings]

@@ -1,12 +1,13 @@
 """Every signature and withdrawal that a visit has had, whether it still stands or not."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
 
-from retigon_node.findings import Eye, Outcome
+from retigon_node.findings import Eye
 from retigon_node.records import Decision, Result
+from retigon_node.store.facts import decision_of
 from retigon_node.store.tables.chart import cases, decisions, events
 
 
@@ -32,10 +33,7 @@ def of_visits(db: Connection, visit_ids: Collection[int]) -> list[Signed]:
     for visit_id, eye, at in db.execute(entries):
         if before := [row.id for row in rows if row.visit_id == visit_id and row.signed_at <= at]:
             eyes[before[-1]].add(eye)
-    found = []
-    for row in reversed(rows):
-        values = {part.name: getattr(row, part.name) for part in fields(Decision)}
-        values["verdict"] = row.verdict and Outcome(row.verdict)
-        decision = Decision(**values)
-        found.append(Signed(row.visit_id, decision, [eye for eye in Eye if eye in eyes[row.id]]))
-    return found
+    return [
+        Signed(row.visit_id, decision_of(row), [eye for eye in Eye if eye in eyes[row.id]])
+        for row in reversed(rows)
+    ]

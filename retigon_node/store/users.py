@@ -10,6 +10,7 @@ from retigon_node.store.tables.accounts import login_attempts, sessions, users
 
 
 def add(db: Connection, **values: Any) -> bool:
+    """False if the name is taken."""
     return db.scalar(insert_new(db.dialect.name, users), values) is not None
 
 
@@ -59,6 +60,7 @@ def end_session(db: Connection, token_sha256: str) -> None:
 
 
 def attempts(db: Connection, key: str, window: float) -> int:
+    """How many there were in the last `window` seconds. It deletes all older ones."""
     db.execute(delete(login_attempts).where(login_attempts.c.at < NOW - window))
     return db.execute(select(func.count()).where(login_attempts.c.key == key)).scalar_one()
 

@@ -30,11 +30,13 @@ def identity_key(identity: Identity) -> str | None:
 
 
 def visit_key(header: Header) -> str:
+    """Without a patient ID, each object is a visit of its own."""
     unlinked = (header.sop_instance_uid, header.patient_name, header.birth_date)
     return digest(header.study_uid, identity_key(header.identity) or unlinked)
 
 
 def find_or_add(db: Connection, header: Header, key: str) -> int:
+    """The visit with this `visit_key`. A further accession number is filed for the search."""
     accession = search_key(header.accession_number)
     if known := db.execute(_BY_KEY, {"key": key}).first():
         if accession not in ("", known.accession_search):

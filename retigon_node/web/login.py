@@ -110,9 +110,9 @@ def _address(request: Request) -> str:
 
 @router.get("/")
 def home(user: AnyUser) -> Response:
-    return RedirectResponse(
-        "/worklist" if user.reviewer else "/referrals" if user.coordinator else "/operations", 303
-    )
+    if user.reviewer:
+        return RedirectResponse("/worklist", 303)
+    return RedirectResponse("/referrals" if user.coordinator else "/operations", 303)
 
 
 @router.get("/login")

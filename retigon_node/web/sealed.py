@@ -3,15 +3,13 @@
 import base64
 import hmac
 import json
-from contextlib import suppress
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
 from fastapi import Request
 
 from retigon_node.store import health
-
-DAY = 86_400
+from retigon_node.store.sql import DAY
 
 
 def _cipher(request: Request, purpose: str) -> Fernet:
@@ -27,16 +25,17 @@ def _cipher(request: Request, purpose: str) -> Fernet:
 
 
 def seal(request: Request, purpose: str, value: Any) -> str:
-    return (
-        _cipher(request, purpose).encrypt(json.dumps(value, ensure_ascii=False).encode()).decode().rstrip("=")
-    )
+    """Anything that JSON can hold, as text that needs no quoting in a URL or a cookie."""
+    token = _cipher(request, purpose).encrypt(json.dumps(value, ensure_ascii=False).encode())
+    return token.decode().rstrip("=")
 
 
 def unseal(request: Request, purpose: str, sealed: str | None, seconds: int = DAY) -> Any:
     """None unless it was sealed for this purpose and this user, within that time."""
-    with suppress(InvalidToken):
-        if sealed:
-            return json.loads(
-                _cipher(request, purpose).decrypt((sealed + "=" * (-len(sealed) % 4)).encode(), seconds)
-            )
-    return None
+    if not sealed:
+        return None
+    padded = sealed + "=" * (-len(sealed) % 4)
+    try:
+        return json.loads(_cipher(request, purpose).decrypt(padded.encode(), seconds))
+    except InvalidToken:
+        return None

@@ -88,8 +88,10 @@ def _response(entries: list[Entry], accept: str) -> Response:
     # Many clients take any 2xx as "delete your copy", so a failure that a retry can mend is never a 202.
     if OUT_OF_RESOURCES in failures:
         status = 503
+    elif len(failures) == len(entries):
+        status = 409
     else:
-        status = 409 if len(failures) == len(entries) else 202 if failures else 200
+        status = 202 if failures else 200
     media_type = XML if XML in accept.lower() and "json" not in accept.lower() else JSON
     return Response(write_receipt(entries, media_type), status, media_type=media_type)
 
