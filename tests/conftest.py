@@ -3,9 +3,11 @@ import os
 from contextlib import ExitStack, closing
 
 import pytest
+from argon2 import PasswordHasher
 from hypothesis import settings
 from pydicom import config
 
+from retigon_node.accounts import users
 from retigon_node.model.bundle import load_bundle, write_manifest
 from retigon_node.model.pipeline import Model
 from retigon_node.model.runtime import Runtime
@@ -17,6 +19,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 config.settings.reading_validation_mode = config.settings.writing_validation_mode = config.IGNORE
+
+Node.takes_shortcuts = True
 
 for name in [name for name in os.environ if name.startswith("RETIGON_")]:
     del os.environ[name]
@@ -32,6 +36,14 @@ def _networks_compile_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Runtime, "load", cached)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _passwords_hash_quickly():
+    """In this process only. A hash names its own cost, so a running node still checks them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(users, "HASHER", PasswordHasher(time_cost=1, memory_cost=64, parallelism=1))
         yield
 
 
@@ -88,7 +100,7 @@ def orthanc(running, tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres():
-    server = Postgres().start()
+    server = Postgres(options="-c fsync=off").start()
     yield server
     server.stop()
 

@@ -1,6 +1,5 @@
 """Every kind of object, for every outcome, before validators that are not ours."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -66,21 +65,19 @@ def test_pixelmed_finds_no_error(everything):
         tool("java", "libpixelmed-java"),
         *limits,
         "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
         "-cp",
         need(PIXELMED.exists() and PIXELMED, "libpixelmed-java"),
     ]
     reports = [(path, found) for path, found in everything.items() if found.Modality == "SR"]
-    # It takes seconds a file, and the three classes share one content tree.
+    # It takes a second a file, and the three classes share one content tree.
     chosen = {*{(content(r)["outcome"], r.PreliminaryFlag): path for path, r in reports}.values()}
     chosen |= {*{report.SOPClassUID: path for path, report in reports[::-1]}.values()}
-
-    def validate(path):
-        return run(*java, "com.pixelmed.validate.DicomSRValidator", "-checktemplateid", path).stdout
-
-    with ThreadPoolExecutor(2) as pool:
-        for said in pool.map(validate, chosen):
-            assert "Found Root Template TID_1500" in said
-            assert [line for line in said.splitlines() if line.startswith("Error")] == []
+    *answers, _ = run(*java, Path(__file__).with_name("rig") / "Validate.java", *chosen).stdout.split("\f")
+    assert len(answers) == len(chosen)
+    for said in answers:
+        assert "Found Root Template TID_1500" in said
+        assert [line for line in said.splitlines() if line.startswith("Error")] == []
 
 
 def test_only_a_verdict_says_anything_about_glaucoma(everything):

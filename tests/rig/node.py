@@ -2,12 +2,14 @@
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import ExitStack, closing, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import psutil
@@ -19,6 +21,7 @@ from sqlalchemy import text
 from retigon_node.accounts.users import add_user
 from retigon_node.daemon.child import listener_services
 from retigon_node.delivery.courier import Courier
+from retigon_node.dicom.build import new_uid
 from retigon_node.dicom.network import HARDEN
 from retigon_node.intake.accept import Origin, accept
 from retigon_node.intake.listener import Listener
@@ -27,10 +30,12 @@ from retigon_node.operations.status import node_status
 from retigon_node.records import Decision
 from retigon_node.services import review
 from retigon_node.services.acting import Acting
+from retigon_node.settings import Settings
 from retigon_node.settings.load import load_settings
 from retigon_node.store import facts, reviews
 from retigon_node.store.database import open_store
 from retigon_node.worker.loop import Worker
+from tests.rig import forked
 from tests.rig.basics import LOOPBACK, free_port, run, wait_for
 from tests.rig.photographs import encoded
 
@@ -59,7 +64,17 @@ def store(port, *datasets, **options):
     return statuses + [None] * (len(datasets) - len(statuses))
 
 
+@cache
+def _empty_database():
+    with tempfile.TemporaryDirectory() as folder:
+        open_store(Settings(data_dir=Path(folder)), create=True).close()
+        return Path(folder, "retigon.db").read_bytes()
+
+
 class Node:
+    takes_shortcuts = False
+    """Whether commands are forked and the database is copied. Not in benchmarks, which time those."""
+
     def __init__(self, folder, **keys):
         folder.mkdir(parents=True, exist_ok=True)
         self.config, self.port, self.web_port = folder / "retigon.toml", free_port(), free_port()
@@ -92,8 +107,11 @@ class Node:
     # As a user runs it.
 
     def cli(self, *arguments, code=0, **options):
-        options = {"env": os.environ | self.environment} | options
-        done = run(RETIGON, "--config", self.config, *arguments, check=False, **options)
+        if self.takes_shortcuts and not options and not self.environment and "serve" not in arguments:
+            done = forked.retigon("--config", self.config, *arguments)
+        else:
+            options = {"env": os.environ | self.environment} | options
+            done = run(RETIGON, "--config", self.config, *arguments, check=False, **options)
         assert code in (None, done.returncode), f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
@@ -171,7 +189,19 @@ class Node:
 
     @cached_property
     def store(self):
-        return self.stack.enter_context(closing(open_store(self.settings, create=True)))
+        folder = self.settings.data_dir
+        if is_copy := self.takes_shortcuts and not (
+            self.settings.database_url or self.process or folder.exists()
+        ):
+            folder.mkdir(0o700, parents=True)
+            (folder / "retigon.db").touch(0o600)
+            (folder / "retigon.db").write_bytes(_empty_database())
+        store = self.stack.enter_context(closing(open_store(self.settings, create=True)))
+        if is_copy:
+            own = {"uid": new_uid(), "secret": secrets.token_hex(32)}
+            with store.write() as db:
+                db.execute(text("UPDATE node SET device_uid = :uid, secret = :secret"), own)
+        return store
 
     @cached_property
     def worker(self):

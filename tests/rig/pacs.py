@@ -35,10 +35,14 @@ class Pacs:
             (evt.EVT_N_ACTION, self._asked),
             (evt.EVT_CONN_OPEN, no_delay),
         ]
-        self.entity.start_server((LOOPBACK, self.port), block=False, evt_handlers=handlers)
+        self.server = self.entity.start_server((LOOPBACK, self.port), block=False, evt_handlers=handlers)
+        self.server.service_actions = lambda: None  # It would collect the whole test run's garbage.
         return self
 
     def stop(self):
+        if server := vars(self).pop("server", None):
+            server.socket.shutdown(socket.SHUT_RDWR)  # Or it would notice only after half a second.
+            server.shutdown()
         self.entity.shutdown()
 
     def _store(self, event):

@@ -83,7 +83,8 @@ def on_loopback(folder):
 
 
 class Postgres:
-    def __init__(self, environment=None, *, empty=False):
+    def __init__(self, environment=None, *, empty=False, options=""):
+        self.options = options
         self.bin = need(max(Path("/usr/lib/postgresql").glob("*/bin"), default=None), "postgresql")
         self.port, self.folder, self.names = free_port(), _servers_folder(), itertools.count()
         self.url, self.environment = f"postgresql://postgres@{LOOPBACK}:{self.port}", environment or {}
@@ -95,7 +96,7 @@ class Postgres:
         run(self.bin / program, "-D", self.folder / "data", *arguments, **options)
 
     def start(self):
-        options = f"-p {self.port} -h {LOOPBACK} -k {self.folder}"
+        options = f"-p {self.port} -h {LOOPBACK} -k {self.folder} {self.options}"
         self._run("pg_ctl", "start", "-w", "-o", options, "-l", self.folder / "log")
         return self
 
