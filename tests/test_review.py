@@ -203,6 +203,7 @@ def test_an_audited_case_is_blind_and_its_export_is_marked_random(node, tmp_path
     node.cli("evaluate", table, "--out", tmp_path / "report.html")
     assert "no fair sample" in node.cli("calibrate", table, "--out", tmp_path / "bundle", code=2).stderr
     assert {"signed", "exported", "login failed"} <= {entry["action"] for entry in node.json("audit")}
+    assert "signed" in node.cli("audit", "--user", "Ann").stdout
 
 
 @pytest.mark.filterwarnings("ignore:Found unknown escape")

@@ -180,7 +180,7 @@ def sign(acting: Acting, case_id: int, seen: Seen, decision: Decision) -> EyeRev
         decision, comment=free_text(decision.comment), other_finding=free_text(decision.other_finding)
     )
     if decision.urgent and not Result(None, decision).refers:
-        raise RefusedError("Only a referral can be urgent. Name the other finding, or untick urgent.")
+        raise RefusedError("Only a referral can be urgent. Name the other finding, or leave out urgent.")
     _require_files(acting, case_id, seen)
     with acting.store.write() as db:
         changeable(db, case_id)

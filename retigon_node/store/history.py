@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert, select, text
+from sqlalchemy import Connection, func, insert, select, text
 
 from retigon_node.store.sql import NOW, AnyRow
 from retigon_node.store.tables.chart import events
@@ -51,10 +51,10 @@ def of_case(db: Connection, case_id: int) -> list[Event]:
 def audit_trail(
     db: Connection, *, actor: str | None, case_id: int | None, since: float | None, limit: int
 ) -> Sequence[AnyRow]:
-    """Newest first."""
+    """Newest first. The actor is matched in any letter case, as a login name is."""
     query = select(*events.c["at", "actor", "action", "case_id", "detail"]).where(text("audited"))
     if actor:
-        query = query.where(events.c.actor == actor)
+        query = query.where(func.lower(events.c.actor) == func.lower(actor))
     if case_id:
         query = query.where(events.c.case_id == case_id)
     if since:
