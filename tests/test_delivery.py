@@ -28,7 +28,7 @@ def test_reports_wait_while_the_pacs_is_off_and_status_says_so(new_node, running
     pacs = Pacs()
     node = new_node(destinations=[pacs.destination()]).start()
     assert node.send(photograph()) == [0]
-    wait_for(lambda: node.status()["destinations"][0]["error"])
+    wait_for(lambda: (to := node.status()["destinations"][0])["error"] and to["waiting"] == 2)
     assert "2 objects waiting for pacs" in node.cli("status", code=1).stdout
     running(pacs)
     wait_for(lambda: states(node) == ["delivered"] * 2)
