@@ -20,7 +20,7 @@ from retigon_node.records import Kind
 from retigon_node.settings.fields import Section
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), ROOT / "models/README.md", *ROOT.glob("docs/*.md")])
 
 
 def page(name):
@@ -66,9 +66,39 @@ def test_every_command_is_documented():
     assert names <= set(re.findall(r"`([a-z ]+)`", page("commands")))
 
 
-def test_the_example_configuration_is_valid():
+def options_by_command():
+    commands = get_command(app).commands
+    flat = {
+        f"{name} {inner}".strip(): command
+        for name, outer in commands.items()
+        for inner, command in getattr(outer, "commands", {"": outer}).items()
+    }
+    return {
+        name: {option for one in command.params for option in (*one.opts, *one.secondary_opts)}
+        for name, command in flat.items()
+    }
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_each_command_that_is_shown_takes_its_options(path):
+    known = options_by_command()
+    for name, rest in re.findall(rf"(?:`|retigon )({'|'.join(known)}) ([^`#\n]*)", path.read_text()):
+        assert set(re.findall(r"--[\w-]+", rest)) <= known[name], f"{name} {rest}"
+
+
+def test_the_packages_are_described_in_the_order_that_is_enforced():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    depth = {name: row for row, layer in enumerate(contracts[0]["layers"]) for name in layer.split(" | ")}
+    table = page("architecture").partition("| In `retigon_node/`")[2].partition("\n\n")[0]
+    *layers, _shared = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+    rows = [{depth[name] for name in re.findall(r"`(\w+)`", layer)} for layer in layers]
+    assert rows == [{row} for row in range(len(rows))]
+
+
+def test_the_example_configuration_is_valid_and_stays_in_shadow():
     example = re.search(r"```toml\n(.*?)```", page("connect"), re.DOTALL)[1]
-    assert settings.Settings.model_validate(tomllib.loads(example)).destinations
+    configured = settings.Settings.model_validate(tomllib.loads(example))
+    assert (len(configured.destinations), configured.shadow) == (1, True)
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
