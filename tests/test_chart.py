@@ -15,7 +15,8 @@ from retigon_node.findings import Eye, Outcome
 from retigon_node.services import corrections, referrals, requeue
 from retigon_node.services.corrections import Target
 from retigon_node.services.reconcile import changed
-from retigon_node.store import leases, queue
+from retigon_node.services.running import Running
+from retigon_node.store import health, leases, queue
 from retigon_node.store.tables.chart import Priority
 from tests.rig.basics import run, tool
 from tests.rig.node import RETIGON
@@ -443,9 +444,14 @@ def test_what_waits_for_a_removed_destination_is_discarded_or_redirected(either,
     either.work(photograph())
     with pytest.raises(AssertionError, match="still in the configuration"):
         either.cli("destinations", "discard", "pacs")
+    with either.store.write() as db:
+        health.beat(db, "courier", "delivery", None, Running.of(either.settings).model_dump(mode="json"))
     other = running(Pacs())
     either.configure(destinations=[other.destination(name="new")])
-    either.cli("destinations", command, "pacs", *(["new"] if command == "redirect" else []))
+    arguments = ["destinations", command, "pacs", *(["new"] if command == "redirect" else [])]
+    assert "still sends to pacs" in either.cli(*arguments, code=1).stderr
+    either.sql("DELETE FROM processes")
+    either.cli(*arguments)
     either.settle()
     assert [to["name"] for to in either.status()["destinations"]] == ["new"]
     assert len(other.stored) == (2 if command == "redirect" else 0)

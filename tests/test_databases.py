@@ -8,7 +8,7 @@ import pytest
 
 from retigon_node.daemon.keeper import Keeper
 from retigon_node.daemon.roles import Member, Ready, Roll
-from retigon_node.operations.running import Running
+from retigon_node.services.running import Running
 from retigon_node.store import health, queue
 from retigon_node.store.database import WRITES_PER_CHECKPOINT
 from retigon_node.store.wake import Topic

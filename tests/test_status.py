@@ -10,8 +10,8 @@ from retigon_node.daemon.keeper import Keeper
 from retigon_node.daemon.roles import Member, Ready, Roll
 from retigon_node.findings import Outcome
 from retigon_node.intake.senders import refuse
-from retigon_node.operations.running import Running
 from retigon_node.services.requeue import requeue
+from retigon_node.services.running import Running
 from retigon_node.store import health
 from retigon_node.store.tables.chart import cases
 from retigon_node.web import monitoring, operations

@@ -19,6 +19,7 @@ from retigon_node.errors import ConfigError, DeviceError, PeerError, RetigonErro
 from retigon_node.log import describe
 from retigon_node.model.device import idle_gpu
 from retigon_node.records import Kind
+from retigon_node.services.running import processes
 from retigon_node.settings import Settings
 from retigon_node.settings.destinations import Destination, DimseDestination, Hl7Destination, Record
 from retigon_node.settings.intake import Listener
@@ -93,7 +94,7 @@ def _port(settings: Settings, role: str, section: Listener | Web) -> str:
         ).close()
     except OSError as error:
         with closing(open_store(settings)) as store, store.read() as db:
-            if not any(process.role == role for process in health.living(db)):
+            if not any(process.role == role for process in processes(db)):
                 raise ConfigError.cannot_listen(role, section.host, section.port, error) from error
         return f"{section.host}:{section.port} is in use, and this node is running"
     return f"{section.host}:{section.port} is free"

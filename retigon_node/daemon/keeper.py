@@ -8,7 +8,7 @@ from retigon_node.daemon.process import Link
 from retigon_node.daemon.roles import Recorded, Roll
 from retigon_node.errors import RetigonError, StoreError
 from retigon_node.log import describe, log
-from retigon_node.operations.running import Running
+from retigon_node.services.running import Running
 from retigon_node.settings import Settings
 from retigon_node.store import clock, health, leases
 from retigon_node.store.database import Db, Store

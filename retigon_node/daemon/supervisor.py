@@ -27,7 +27,7 @@ from retigon_node.daemon.process import Child, Lifeline, Link
 from retigon_node.daemon.roles import KEEPER, Member, Ready, Recorded, Role, Roll
 from retigon_node.errors import RetigonError
 from retigon_node.log import configure_logging, log
-from retigon_node.operations.running import Running
+from retigon_node.services.running import Running
 from retigon_node.settings import Settings
 from retigon_node.store.database import Store
 from retigon_node.store.leases import GRADING

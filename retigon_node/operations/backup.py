@@ -9,6 +9,7 @@ from pathlib import Path
 
 from retigon_node.errors import DamagedFileError, RefusedError
 from retigon_node.records import Stored
+from retigon_node.services.running import processes
 from retigon_node.settings import Settings
 from retigon_node.store import health, history, keeping
 from retigon_node.store.database import Store, open_store
@@ -89,7 +90,7 @@ def restore(store: Store, folder: Path, actor: str, track: Track) -> Findings:
     if not (folder / COMPLETE).exists():
         raise RefusedError(f"{folder} is not a complete backup.")
     with store.read() as db:
-        if keeping.has_cases(db) or health.living(db):
+        if keeping.has_cases(db) or processes(db):
             raise RefusedError("Restore needs a stopped node with an empty data_dir and database.")
     scratch = store.files.root / "run" / "restoring"
     shutil.rmtree(scratch, ignore_errors=True)  # An interrupted restore leaves it.

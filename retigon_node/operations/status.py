@@ -14,7 +14,7 @@ from retigon_node.headers import Header
 from retigon_node.model.bundle import read_manifest
 from retigon_node.operations.drift import CameraDrift, camera_drift
 from retigon_node.operations.problems import problems
-from retigon_node.operations.running import Running
+from retigon_node.services.running import Running, processes
 from retigon_node.settings import Settings
 from retigon_node.store import cameras, health, workload
 from retigon_node.store.database import Db, Store
@@ -158,30 +158,20 @@ def _settings_in_force(
     }
 
 
-def _processes(db: Db) -> tuple[list[dict[str, Any]], list[Running]]:
-    processes, published = [], []
-    for row in health.living(db):
-        if row.running:
-            if (running := Running.model_validate(row.running)).is_gone():
-                continue
-            published.append(running)
-        processes.append({"name": row.name, "role": row.role, "error": row.error})
-    return processes, published
-
-
 def survey(store: Store, settings: Settings) -> Survey:
     """`settings` stand in for the running ones only while no node runs."""
     with store.read() as db:
         now, node = health.now(db), health.identity(db)
-        processes, published = _processes(db)
+        living = processes(db)
+        published = [process.running for process in living if process.running]
         running = published[0] if published else Running.of(settings)
         seen = cameras.latest_headers(db) if running.cameras else {}
         drift = _drift(store, db, now, running, seen)
         status: dict[str, Any] = {
             "at": now,
-            "running": bool(processes),
-            "last_seen_at": now if processes else health.last_beat(db),
-            "processes": processes,
+            "running": bool(living),
+            "last_seen_at": now if living else health.last_beat(db),
+            "processes": [{"name": one.name, "role": one.role, "error": one.error} for one in living],
             **_settings_in_force(published, running, seen),
             "delivery_paused": node.delivery_paused,
             **_cases(db),

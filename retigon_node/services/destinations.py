@@ -3,19 +3,23 @@
 from retigon_node.chart.formats import FORMATS, PHOTOGRAPHS, Scope
 from retigon_node.errors import ConfigError, NotFoundError, RefusedError
 from retigon_node.services.acting import Acting
+from retigon_node.services.running import processes
 from retigon_node.store import deliveries, history, queue
+from retigon_node.store.database import Db
 from retigon_node.store.tables.chart import Priority
 
 
-def _check_removed(acting: Acting, name: str) -> None:
+def _check_removed(db: Db, acting: Acting, name: str) -> None:
     if any(destination.name == name for destination in acting.settings.destinations):
         raise RefusedError(f"{name} is still in the configuration. Stop the node and remove it there, first.")
+    if any(process.running and name in process.running.destinations for process in processes(db)):
+        raise RefusedError(f"The running node still sends to {name}. Stop it first.")
 
 
 def discard(acting: Acting, name: str) -> int:
     """Returns how many objects will now never be sent."""
-    _check_removed(acting, name)
     with acting.store.write() as db:
+        _check_removed(db, acting, name)
         if not (parcels := deliveries.discard(db, name)):
             raise NotFoundError(f"Nothing waits for {name!r}.")
         history.audit(db, acting.actor, "objects discarded", f"{len(parcels)} for {name}")
@@ -24,11 +28,11 @@ def discard(acting: Acting, name: str) -> int:
 
 def redirect(acting: Acting, name: str, to: str) -> int:
     """Returns how many objects now wait for `to` instead."""
-    _check_removed(acting, name)
     if not (target := next((one for one in acting.settings.destinations if one.name == to), None)):
         raise ConfigError(f"The configuration has no destination named {to!r}.")
     messages = {kind for format in FORMATS if format.scope is Scope.PATIENT for kind in format.kinds}
     with acting.store.write() as db:
+        _check_removed(db, acting, name)
         if not (kinds := deliveries.kinds_for(db, name)):
             raise NotFoundError(f"Nothing was ever addressed to {name!r}.")
         if kinds & messages != target.kinds & messages:

@@ -66,7 +66,7 @@ processes = table(
     required("role", Text),
     required("seen_at", Double),
     Column("error", Text),
-    Column("running", JSON(none_as_null=True)),  # An `operations.running.Running`.
+    Column("running", JSON(none_as_null=True)),  # An `services.running.Running`.
 )
 
 camera_days = table(

@@ -1,10 +1,11 @@
-"""The settings that a node runs with, which may no longer be those in its file."""
+"""The processes that are running, and their settings, which may no longer be those in the file."""
 
 import hashlib
 import os
 import socket
 import tomllib
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,8 @@ from pydantic import BaseModel, ConfigDict
 from retigon_node.headers import Header
 from retigon_node.settings import Settings
 from retigon_node.settings.model import Camera
+from retigon_node.store import health
+from retigon_node.store.database import Db
 
 UNREADABLE = "the whole file, which cannot be read now"
 
@@ -97,3 +100,20 @@ class Running(BaseModel):
     def bundle_for(self, header: Header | None) -> Path | None:
         own = (one.bundle for one in self.cameras if header and one.bundle and one.matches(header))
         return next(own, self.bundle)
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    role: str
+    error: str | None
+    running: Running | None
+
+
+def processes(db: Db) -> list[Process]:
+    """Those with a recent heartbeat, unless their node can be seen from here to have been killed since."""
+    found = (
+        Process(row.name, row.role, row.error, Running.model_validate(row.running) if row.running else None)
+        for row in health.living(db)
+    )
+    return [process for process in found if not (process.running and process.running.is_gone())]
