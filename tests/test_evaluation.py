@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score, roc_curve
 from typer.testing import CliRunner
@@ -13,7 +14,10 @@ from retigon_node.cli.app import app
 from retigon_node.errors import ConfigError, TableError
 from retigon_node.evaluation.intervals import rate, weighted_auroc
 from retigon_node.evaluation.metrics import roc
+from retigon_node.evaluation.photos import read_photos
+from retigon_node.evaluation.probes import outlines
 from retigon_node.evaluation.thresholds import platt_scaling
+from retigon_node.findings import Disc, Finding, Outcome
 
 
 def evaluate(folder, lines, *options):
@@ -132,6 +136,22 @@ def test_an_option_that_could_have_no_effect_is_refused(tmp_path):
         evaluate(tmp_path, lines, "--split", "External")
     with pytest.raises(ConfigError, match="--threshold goes with --predictions"):
         CliRunner().invoke(app, ["evaluate", "photos.csv", "--threshold", "0.5"], catch_exceptions=False)
+
+
+def test_outlines_are_scored_against_the_regions_of_a_mask(tmp_path):
+    mask = np.zeros((400, 400), np.uint8)
+    mask[100:300, 100:300], mask[150:250, 150:250] = 1, 2
+    Image.fromarray(mask).save(tmp_path / "mask.png")
+    lines = [f"a.jpg,1,{kind},{kind},mask.png,{kind}" for kind in ("disc", "disc+cup")]
+    (tmp_path / "photos.csv").write_text("\n".join(["path,label,patient,source,mask,mask_kind", *lines]))
+    whole_disc = ((100, 100), (300, 100), (300, 300), (100, 300))
+    half_cup = ((150, 150), (250, 150), (250, 200), (150, 200))
+    disc = Disc(x=200, y=200, diameter=200, outline=whole_disc, cup_outline=half_cup)
+    finding = Finding(outcome=Outcome.NO_GLAUCOMA, model="", disc=disc, vcdr=0.25)
+    disc_only, both = outlines([(row, finding) for row in read_photos(tmp_path / "photos.csv")])
+    assert (disc_only["disc_found"], "cup_dice" in disc_only) == (1, False)
+    scores = [both[name] for name in ("disc_dice", "cup_dice", "vcdr_error")]
+    assert scores == pytest.approx([1, 2 / 3, 0.25], abs=0.02)
 
 
 def rates(node):

@@ -204,5 +204,6 @@ def erase(
     if on_postgresql:
         say("- PostgreSQL keeps deleted rows until it vacuums, and in its write-ahead log and replicas.")
     if erased.unscrubbed:
-        say(f"- {erased.unscrubbed} Until it has ended, the log still holds the names.", "red")
+        traces = "The database's files may still hold traces. A running node tries again within two hours."
+        say(f"- {erased.unscrubbed} {traces}", "red")
         raise typer.Exit(Exit.PROBLEM)
