@@ -43,6 +43,10 @@ class Row:
     chosen_by_model: bool
     """Labelled only because the model sent it to review, so no fair sample of the site."""
 
+    @property
+    def has_opacity(self) -> bool:
+        return any(word in self.line.text("notes").lower() for word in ("cataract", "media opacity"))
+
     def lot(self, seed: int) -> float:
         """The patient's place between 0 and 1. Adding rows never moves a patient."""
         return int.from_bytes(hashlib.sha256(f"{seed}:{self.patient}".encode()).digest()[:4]) / 2**32

@@ -22,5 +22,3 @@ class Sign(StrEnum):
     DRAWN_ON = "drawn_on"
     HAZY = "hazy"
     MYOPIC = "myopic"
-    AGED = "aged"
-    """It looks like the eye of someone over 70. Nothing acts on this one."""

@@ -14,6 +14,13 @@ Groups = dict[str, tuple[list[int], list[int]]]
 """The rows of each source's negatives and positives."""
 
 EDGE_IN_VIEW = 0.02
+OLD_AGE = 70
+
+
+def mimics_glaucoma(row: Row) -> bool:
+    """Healthy, but of a kind whose disc is often pale, veiled or ringed by atrophy."""
+    is_old = (row.line.number("age") or 0) > OLD_AGE
+    return row.label is False and (is_old or row.has_opacity or bool(row.high_myopia))
 
 
 def group_by_source(rows: Sequence[Row], indices: Sequence[int]) -> Groups:
@@ -34,17 +41,21 @@ def _overlap(classes: tuple[list[int], list[int]], unlit: Floats) -> list[Floats
     return [fit.predict_proba(part)[:, 1 - label] for label, part in enumerate(framing)]
 
 
-def chances_and_costs(groups: Groups, recipe: Recipe, unlit: Floats) -> tuple[Floats, Floats]:
+def chances_and_costs(
+    rows: Sequence[Row], groups: Groups, recipe: Recipe, unlit: Floats
+) -> tuple[Floats, Floats]:
     """Each row's chance of being drawn, and its weight in the loss.
 
     The rarer class is drawn somewhat more often, and its cost makes up the rest of half the source's loss.
     """
     chances, costs = np.zeros((2, len(unlit)), np.float32)
+    emphasis = np.where([mimics_glaucoma(row) for row in rows], recipe.classifier.mimic_weight, 1)
     for source, classes in groups.items():
         shares = np.sqrt([len(members) for members in classes])
         for members, share, overlap in zip(
             classes, shares / shares.sum(), _overlap(classes, unlit), strict=True
         ):
-            chances[members] = recipe.source(source).weight * share * overlap / overlap.sum()
+            weights = overlap * emphasis[members]
+            chances[members] = recipe.source(source).weight * share * weights / weights.sum()
             costs[members] = 0.5 / share
     return chances / chances.sum(), costs

@@ -21,7 +21,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 from retigon_node.errors import TableError
 from retigon_node.evaluation.photos import Row, Split
 from retigon_node.images import Floats, Pixels
-from retigon_node.model.bundle import ClassifierSpec
+from retigon_node.model.bundle import CLASSIFIER, Bundle, ClassifierSpec
 from retigon_node.model.networks import Classifier, save_weights
 from retigon_node.model.views import Square, classifier_input, cut
 from retigon_node.training import patches as patch
@@ -73,7 +73,10 @@ def _optimiser(network: Classifier, cup_head: nn.Module, plan: ClassifierRecipe)
 
 
 class Stage2:
-    def __init__(self, rows: Sequence[Row], patches: patch.Patches, recipe: Recipe, work: Path) -> None:
+    def __init__(
+        self, rows: Sequence[Row], patches: patch.Patches, recipe: Recipe, work: Path, start: Bundle | None
+    ) -> None:
+        """`start` is a bundle whose stage 2 is trained further."""
         self.patches, self.work, self.seed = patches, work, recipe.seed
         self.plan, self.spec, self.device = recipe.classifier, recipe.classifier.network, training_device()
         self.labels = np.array([row.label for row in rows], np.float32)
@@ -87,13 +90,15 @@ class Stage2:
                 raise TableError(f"No source has gradable photographs of both classes in the {split} split.")
             return groups
 
-        self.chances, self.costs = chances_and_costs(groups_of(Split.TRAIN), recipe, patches.unlit())
+        self.chances, self.costs = chances_and_costs(rows, groups_of(Split.TRAIN), recipe, patches.unlit())
         classes = [members for pair in groups_of(Split.VALIDATION).values() for members in pair]
         rng, each = np.random.default_rng(self.seed), math.ceil(self.plan.validation_photos / len(classes))
         self.held_out = [rng.permutation(members)[:each] for members in classes]
 
         torch.manual_seed(self.seed)
         self.network = Classifier(self.spec, pretrained=self.plan.pretrained, drop_path=self.plan.drop_path)
+        if start:
+            self.network.load_state_dict(load_file(start.folder / CLASSIFIER))
         for module in self.network.modules():
             if isinstance(module, Attention) and self.device.type == "cpu":
                 module.fused_attn = False  # type: ignore[misc]  # The fused backward pass is slower on a CPU.

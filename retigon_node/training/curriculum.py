@@ -153,7 +153,7 @@ class Curriculum:
             return self._close(rng)
         square = _jitter(lesson.whole.square, rng, log_uniform(rng, 0.14, 0.4), 0.3)
         example = example_of(lesson, lesson.whole, square, self.size)
-        example.forget(Sign.CUT_OFF, Sign.HAZY, Sign.MYOPIC, Sign.AGED, Sign.FUNDUS)
+        example.forget(Sign.CUT_OFF, Sign.HAZY, Sign.MYOPIC, Sign.FUNDUS)
         example.up, example.disc = None, None
         _as_photographed(example, rng)
         if not lesson.signs.get(Sign.ILLEGIBLE):

@@ -17,7 +17,6 @@ from retigon_node.evaluation.table import Line
 from retigon_node.findings import Eye
 from retigon_node.grading import read_photo
 from retigon_node.images import Floats, Pixels
-from retigon_node.model.locate import sigmoid
 from retigon_node.model.outputs import Sign
 from retigon_node.model.views import Field, Square, cut, find_field
 from retigon_node.training.teacher import Taught
@@ -26,9 +25,7 @@ WHOLE_SIZE = 448
 CLOSE_SIZE, CLOSE_SPAN = 320, 4
 OFF_CENTRE = 0.17
 """Of the field's width. A disc further to one side than this tells which eye it is."""
-OPACITIES = ("cataract", "media opacity")
 TAUGHT_CUP_WEIGHT = 0.3
-AGED_YEARS, AGED_SPREAD = 70, 5
 
 
 @dataclass(frozen=True)
@@ -105,11 +102,9 @@ def _signs(row: Row, labels: Line, disc: Floats | None, field: Field) -> dict[Si
     signs: dict[Sign, float] = {}
     if row.high_myopia or "myopi" not in notes:
         signs[Sign.MYOPIC] = bool(row.high_myopia)
-    if (age := row.line.number("age")) is not None:
-        signs[Sign.AGED] = sigmoid((age - AGED_YEARS) / AGED_SPREAD)
     if legible is not None:
         signs[Sign.ILLEGIBLE] = not legible
-    if any(word in notes for word in OPACITIES):
+    if row.has_opacity:
         signs[Sign.HAZY] = True
     elif legible and not labels.text("legible"):  # One that needed looking at was not plainly clear.
         signs[Sign.HAZY] = False

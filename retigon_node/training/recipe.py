@@ -15,6 +15,7 @@ class Schedule(Spec):
     batch: int = Field(gt=1)
     learning_rate: float = Field(gt=0)
     pretrained: bool = True
+    frozen_blocks: int = Field(default=0, ge=0)
 
 
 class SegmenterRecipe(Schedule):
@@ -30,12 +31,13 @@ class SegmenterRecipe(Schedule):
 
 class ClassifierRecipe(Schedule):
     network: ClassifierSpec
-    frozen_blocks: int = Field(ge=0)
     layer_decay: float = Field(gt=0, le=1)
     drop_path: float = Field(ge=0, lt=1)
     label_smoothing: float = Field(ge=0, lt=1)
     consistency_weight: float = Field(ge=0)
     cup_weight: float = Field(ge=0)
+    mimic_weight: float = Field(default=1, gt=0)
+    """How much more often a healthy eye is drawn if it is old, hazy or highly myopic."""
     validate_every: int = Field(gt=0)
     validation_photos: int = Field(gt=1)
 

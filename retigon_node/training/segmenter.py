@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from rich.progress import Progress
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
 from torch.utils.data import DataLoader, Dataset
 
@@ -32,7 +32,8 @@ Batch = dict[str, Tensor]
 TURN_SPREAD = math.radians(8)
 """Heads tilt and eyes roll, so an upright photograph is upright only to about this."""
 MASK_WEIGHTS = (1.0, 0.7, 0.4)
-POSE_WEIGHT, SIGN_WEIGHT = 0.25, 0.15
+POSE_WEIGHT, SIGN_WEIGHT = 0.35, 0.25
+FIRST_GENERATION_ENCODER = "unet.encoder.model."
 
 
 def _turn_target(example: Example) -> Floats:
@@ -98,12 +99,20 @@ def _one_thread(_worker: int) -> None:
 
 
 def _start_from(teacher: Bundle, network: EyeNetwork) -> None:
-    """An encoder that already knows the fundus, if the teacher's has the same shape."""
-    prefix = "unet.encoder.model." if teacher.manifest.segmenter.generation == 1 else "encoder."
-    weights, own = load_file(teacher.folder / SEGMENTER), network.encoder.state_dict()
-    theirs = {name.removeprefix(prefix): weights[name] for name in weights if name.startswith(prefix)}
-    if theirs.keys() == own.keys() and all(theirs[name].shape == own[name].shape for name in own):
-        network.encoder.load_state_dict(theirs)
+    """Take each of the teacher's tensors that has a place here, which is all if the networks are alike."""
+    own, stored = network.state_dict(), load_file(teacher.folder / SEGMENTER)
+    theirs = {name.replace(FIRST_GENERATION_ENCODER, "encoder."): value for name, value in stored.items()}
+    fitting = {
+        name: value for name, value in theirs.items() if name in own and own[name].shape == value.shape
+    }
+    network.load_state_dict(fitting, strict=False)
+
+
+def _freeze(network: EyeNetwork, blocks: int) -> list[nn.Module]:
+    """The encoder's stem and first stages, whose large planes take most of the time on a CPU."""
+    encoder = network.encoder
+    frozen = [encoder.conv_stem, encoder.bn1, *encoder.blocks[:blocks]] if blocks else []  # type: ignore[index]
+    return [module.requires_grad_(False) for module in frozen]
 
 
 def train_segmenter(
@@ -120,6 +129,7 @@ def train_segmenter(
     network = EyeNetwork(plan.network, pretrained=plan.pretrained)
     if teacher:
         _start_from(teacher, network)
+    frozen = _freeze(network, plan.frozen_blocks)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     state, on_gpu = {"done": 0}, device.type == "cuda"
 
@@ -139,6 +149,8 @@ def train_segmenter(
 
     def loss(_: object) -> Tensor:
         batch = {name: value.to(device, non_blocking=True) for name, value in next(batches).items()}
+        for module in frozen:
+            module.eval()  # Or batch norm would go on changing.
         with autocast(device):
             said = network(batch["views"].to(torch.float32, memory_format=torch.channels_last))
         signs = torch.stack([said[sign] for sign in Sign], dim=1).float()

@@ -68,7 +68,7 @@ def add_atrophy(example: Example, rng: Generator) -> None:
     patches *= 1 - cv2.blur(example.masks[..., DISC], (3, 3)) / np.float32(255)
     gain = (rng.uniform(0.3, 1.3) * np.array([0.4, 1, rng.uniform(0.6, 1.5)])).astype(np.float32)
     example.view = _bytes(example.view * (1 + patches[..., None] * gain))
-    example.forget(Sign.MYOPIC, Sign.AGED, Sign.HAZY)
+    example.forget(Sign.MYOPIC, Sign.HAZY)
 
 
 def cut_near_the_disc(example: Example, rng: Generator) -> None:
@@ -119,7 +119,7 @@ def defocus(example: Example, rng: Generator) -> None:
         example.trust[CUP] = 0
     if blur > 0.12:
         example.forget_outlines()
-        example.forget(Sign.MYOPIC, Sign.AGED)
+        example.forget(Sign.MYOPIC)
 
 
 def veil(example: Example, rng: Generator) -> None:
@@ -133,7 +133,6 @@ def veil(example: Example, rng: Generator) -> None:
     example.forget(Sign.HAZY)
     if left < 0.3:
         example.signs[Sign.HAZY] = True
-        example.forget(Sign.AGED)
         _make_illegible(example, surely=left < 0.06)
         example.trust[CUP] = 0
 
@@ -153,7 +152,7 @@ def discolour(example: Example, rng: Generator) -> None:
     tint = (1, 1, 1) if rng.random() < 0.5 else (1.3, rng.uniform(0.6, 1), rng.uniform(0, 0.4))
     mixes = (np.outer(tint, rng.dirichlet((1, 2, 0.3))), np.diag((1, 1, 0)), np.eye(3)[::-1])
     example.view = cast(Pixels, cv2.transform(example.view, mixes[rng.choice((0, 0, 1, 2))].astype(float)))
-    example.forget(Sign.HAZY, Sign.MYOPIC, Sign.AGED)
+    example.forget(Sign.HAZY, Sign.MYOPIC)
 
 
 def draw_on(example: Example, rng: Generator) -> None:
@@ -195,5 +194,5 @@ def widen_field(example: Example, rng: Generator) -> None:
         for a in (example.view, example.masks)
     )
     example.keep((reach < rng.uniform(0.95, 1.15)).view(np.uint8))
-    example.forget(Sign.ILLEGIBLE, Sign.HAZY, Sign.MYOPIC, Sign.AGED, Sign.CUT_OFF)
+    example.forget(Sign.ILLEGIBLE, Sign.HAZY, Sign.MYOPIC, Sign.CUT_OFF)
     example.disc, example.trust[CUP] = None, 0

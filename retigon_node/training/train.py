@@ -97,11 +97,11 @@ class _Run:
             train_segmenter(lessons, self.recipe, self.work, self.out, self.progress, teacher)
         write_graph(self.out, plan.network)
 
-    def train_stage_2(self, segmenter: SegmenterSpec, *, swad: bool) -> int:
+    def train_stage_2(self, segmenter: SegmenterSpec, start: Bundle | None, *, swad: bool) -> int:
         """Return the number of steps taken."""
         labelled = [row for row in self.rows if row.label is not None]
         patches = cut_patches(labelled, self.out, segmenter, self.runtime, self.work, self.progress)
-        stage_2 = Stage2(labelled, patches, self.recipe, self.work)
+        stage_2 = Stage2(labelled, patches, self.recipe, self.work, start)
         steps = stage_2.train(self.progress)
         stage_2.save(self.out / CLASSIFIER, swad=swad)
         views = stage_2.served_views(min(INT8_PHOTOS, len(labelled)))
@@ -130,11 +130,13 @@ def train(
 ) -> Manifest:
     """Run again with the same arguments to resume. Test and external rows are never opened.
 
-    A stage that is given is kept, not trained. `teacher` outlines the photographs that have no mask.
+    A stage that is given is kept, not trained. `teacher` outlines the photographs that have no mask, and
+    each of its stages that is like the recipe's is trained further.
     """
-    if stage_2 and stage_2.manifest.training.seed != recipe.seed:
+    start = teacher if teacher and teacher.manifest.classifier == recipe.classifier.network else None
+    if (trained := stage_2 or start) and trained.manifest.training.seed != recipe.seed:
         raise ConfigError(
-            f"The recipe's seed must be {stage_2.manifest.training.seed}, as that of the stage 2 to keep: "
+            f"The recipe's seed must be {trained.manifest.training.seed}, as that of the earlier stage 2: "
             "with another, thresholds would be fitted to patients that it was trained on."
         )
     rows = [row for row in rows if row.split(recipe.seed) in (Split.TRAIN, Split.VALIDATION)]
@@ -153,7 +155,8 @@ def train(
         _keep(stage_2, classifier, out)
         shutil.copyfile(stage_2.folder / FAMILIARITY, out / FAMILIARITY)
     else:
-        classifier, classifier_steps = recipe.classifier.network, run.train_stage_2(segmenter, swad=swad)
+        classifier = recipe.classifier.network
+        classifier_steps = run.train_stage_2(segmenter, start, swad=swad)
     networks = Networks(out, segmenter, classifier, runtime)
     if not stage_2:
         run.learn_familiarity(networks)
