@@ -1,7 +1,6 @@
 import json
 from dataclasses import replace
 from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from rich.progress import Progress
+from safetensors.numpy import load_file
 
 from retigon_node.errors import ConfigError, TableError
 from retigon_node.evaluation.photos import read_photos
 from retigon_node.evaluation.thresholds import Aim, operating_point
 from retigon_node.findings import Eye
-from retigon_node.model.bundle import load_bundle
+from retigon_node.model.bundle import SEGMENTER, load_bundle
 from retigon_node.model.outputs import DISC
 from retigon_node.model.runtime import Runtime
 from retigon_node.model.views import Square, cut
@@ -25,6 +25,7 @@ from retigon_node.training.example import example_of
 from retigon_node.training.lessons import prepare_lessons
 from retigon_node.training.loop import optimise
 from retigon_node.training.recipe import load_recipe
+from retigon_node.training.segmenter import train_segmenter
 from retigon_node.training.swad import find_valley
 from retigon_node.training.train import train
 from tests.rig.basics import run
@@ -91,19 +92,37 @@ def test_a_valley_begins_and_ends_within_its_tolerance(losses):
         assert all(loss > valley.tolerance for loss in losses[valley.segments.stop :][:6])
 
 
-def test_within_each_source_both_classes_cost_the_same():
+def table_of(folder, lines):
+    numbered = [f"{number}.jpg,p{number},{line}" for number, line in enumerate(lines)]
+    (folder / "t.csv").write_text("\n".join(["path,patient,source,label,age,high_myopia,notes", *numbered]))
+    return read_photos(folder / "t.csv")
+
+
+def test_within_each_source_both_classes_cost_the_same(tmp_path):
     labels = {"rare": [1] + [0] * 19, "common": [1] * 7 + [0] * 3, "one class": [1] * 5}
-    rows = [SimpleNamespace(source=source, label=label) for source in labels for label in labels[source]]
-    recipe = load_recipe("small")
-    chances, costs = chances_and_costs(group_by_source(rows, range(35)), recipe, np.zeros(35))
+    rows = table_of(tmp_path, [f"{source},{label},,," for source in labels for label in labels[source]])
+    chances, costs = chances_and_costs(
+        rows, group_by_source(rows, range(35)), load_recipe("small"), np.zeros(35)
+    )
     assert np.add.reduceat(chances * costs, [0, 1, 20, 27, 30]) == pytest.approx([0.25] * 4 + [0])
 
 
-def test_both_classes_are_drawn_with_the_same_framing():
+def test_both_classes_are_drawn_with_the_same_framing(tmp_path):
     unlit = np.repeat([0, 0.2, 0, 0.2], [10, 90, 90, 10])
-    groups = {"site": (list(range(100)), list(range(100, 200)))}
-    chances, _ = chances_and_costs(groups, load_recipe("small"), unlit)
+    rows = table_of(tmp_path, ["site,0,,,"] * 100 + ["site,1,,,"] * 100)
+    chances, _ = chances_and_costs(rows, group_by_source(rows, range(200)), load_recipe("small"), unlit)
     assert np.add.reduceat(chances, [0, 10, 100, 190]) == pytest.approx([0.25] * 4, abs=0.01)
+
+
+def test_healthy_eyes_that_mimic_glaucoma_are_drawn_more_often(tmp_path):
+    kinds = ["70,0,", ",,", "71,0,", "40,1,", "60,0,Cataract"]
+    rows, recipe = (
+        table_of(tmp_path, [f"site,{label},{kind}" for label in (0, 1) for kind in kinds]),
+        load_recipe("small"),
+    )
+    chances, _ = chances_and_costs(rows, group_by_source(rows, range(10)), recipe, np.zeros(10))
+    assert chances[:5] / chances[0] == pytest.approx([1, 1, *[recipe.classifier.mimic_weight] * 3])
+    assert chances[5:] == pytest.approx([0.1] * 5)
 
 
 def test_the_operating_point_meets_its_aim():
@@ -176,9 +195,27 @@ def test_a_stage_1_that_has_learnt_nothing_makes_no_bundle(site, tmp_path):
     assert set(taught) == {row.path.name for row in rows if row.split(2027) == "train"}
 
 
-def test_a_stage_2_is_kept_only_with_its_own_split(site, tmp_path):
+@pytest.mark.parametrize("use", ["stage_2", "teacher"])
+def test_a_stage_2_is_kept_or_trained_further_only_with_its_own_split(use, tmp_path):
+    recipe = load_recipe("small").model_copy(update={"seed": 1})
     with pytest.raises(ConfigError, match="seed must be 2027"):
-        train(load_recipe(str(site / "tiny.toml")), [], tmp_path / "b", CPU, QUIET, stage_2=load_bundle())
+        train(recipe, [], tmp_path / "b", CPU, QUIET, **{use: load_bundle()})
+
+
+def test_stage_1_goes_on_from_its_teacher_and_leaves_the_frozen_blocks_alone(site, tmp_path):
+    recipe, teacher = load_recipe("small"), load_bundle()
+    brief = recipe.segmenter.model_copy(update={"steps": 1, "batch": 2, "pretrained": False})
+    lessons = prepare_lessons(read_photos(site / "photos.csv")[:1], {}, {}, tmp_path, QUIET)
+    train_segmenter(
+        lessons, recipe.model_copy(update={"segmenter": brief}), tmp_path, tmp_path, QUIET, teacher
+    )
+    before, after = (load_file(folder / SEGMENTER) for folder in (teacher.folder, tmp_path))
+    moved = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert "pose.weight" in moved
+    assert not any(
+        name.startswith(("encoder.conv_stem", "encoder.bn1", "encoder.blocks.1.")) for name in moved
+    )
+    assert after["pose.weight"] == pytest.approx(before["pose.weight"], abs=0.005)
 
 
 def test_an_example_keeps_its_answers_true_when_turned_and_mirrored(site, tmp_path):

@@ -14,7 +14,6 @@ from retigon_node.errors import RetigonError, TableError
 from retigon_node.evaluation.metrics import roc
 from retigon_node.evaluation.photos import Row
 from retigon_node.grading import read_photo
-from retigon_node.images import Floats
 from retigon_node.model.bundle import Thresholds
 from retigon_node.model.decision import Familiarity, centred_entropy
 from retigon_node.model.pipeline import Networks, Score
@@ -50,15 +49,6 @@ def score_rows(
             continue
         if isinstance(reading.result, Score):
             yield row, reading.result
-
-
-def fit_familiarity(features: Floats) -> Familiarity:
-    """For training: it needs the `train` extra."""
-    from sklearn.covariance import LedoitWolf
-
-    spread = LedoitWolf().fit(features.astype(np.float64))
-    whitening = np.linalg.cholesky(spread.precision_)
-    return Familiarity(spread.location_.astype(np.float32), np.ascontiguousarray(whitening, np.float32))
 
 
 def operating_point(labels: NDArray[np.bool_], probabilities: NDArray[np.float64], aim: Aim) -> float:

@@ -50,6 +50,9 @@ def _random_view(pixels: Pixels, rng: Generator, spec: ClassifierSpec, *, croppe
     view = resample(view, rng, side)
     if rng.random() < 0.5:
         view = np.ascontiguousarray(view[:, ::-1])
+    # An upside-down left eye can pass for a right one, so the score must not depend on which end is up.
+    if rng.random() < 0.4:
+        view = np.ascontiguousarray(view[::-1])
     return classifier_input(cut(view, Square(side / 2, side / 2, side), spec.detail), spec)
 
 

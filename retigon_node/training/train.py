@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 from rich.progress import Progress
 from safetensors.numpy import load_file, save
+from sklearn.covariance import LedoitWolf
 from sklearn.metrics import roc_auc_score
 
 from retigon_node.errors import ConfigError, TableError
 from retigon_node.evaluation.photos import Row, Split, require_files
 from retigon_node.evaluation.table import read_table
-from retigon_node.evaluation.thresholds import Aim, fit_familiarity, fit_thresholds, score_rows
+from retigon_node.evaluation.thresholds import Aim, fit_thresholds, score_rows
 from retigon_node.model.blueprint import find_blueprint
 from retigon_node.model.bundle import (
     CLASSIFIER,
@@ -112,7 +113,9 @@ class _Run:
         seen = self.of(Split.TRAIN, labelled=True)
         order = np.random.default_rng(self.recipe.seed).permutation(len(seen))[:FAMILIAR_PHOTOS]
         scored = score_rows(networks, [seen[i] for i in order], self.progress, "Learning what is familiar")
-        familiarity = fit_familiarity(np.stack([score.features for _, score in scored]))
+        spread = LedoitWolf().fit(np.stack([score.features for _, score in scored]).astype(np.float64))
+        whitening = np.ascontiguousarray(np.linalg.cholesky(spread.precision_), np.float32)
+        familiarity = Familiarity(spread.location_.astype(np.float32), whitening)
         (self.out / FAMILIARITY).write_bytes(save(asdict(familiarity)))
 
 
