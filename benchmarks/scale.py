@@ -1,4 +1,4 @@
-"""The queue, the commands and the pages with 1,000,000 cases stored and 10,000 waiting for review."""
+"""The queue, the commands, the results API and the pages with 1,000,000 cases stored and 10,000 waiting for review."""
 
 import argparse
 import time
@@ -7,6 +7,7 @@ from contextlib import closing
 from multiprocessing import get_context
 
 import numpy as np
+import requests
 
 from benchmarks.common import Bench, show, timed
 from benchmarks.filler import FIRST, fill, prepare
@@ -17,7 +18,7 @@ from tests.rig.browser import chromium, logged_in, press
 from tests.rig.servers import Postgres
 
 QUEUED = 5000
-PARTS = ("queue", "commands", "pages")
+PARTS = ("queue", "commands", "api", "pages")
 COMMANDS = ("status", "cases list", "cases list smith", "cases show 500", "review list", "requeue --failed")
 PAGES = (
     "/worklist", "/worklist?page=150", "/worklist?eye=unknown", "/referrals", "/referrals?show=all",
@@ -58,6 +59,28 @@ def queue_rate(node, name):
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         starts, ends = zip(*pool.map(drain, [node.settings] * 2), strict=True)
     show(f"Queue, {name}", QUEUED / (max(ends) - min(starts)), "cases a second")
+
+
+def results_api(node, stored):
+    token, root = node.cli("tokens", "add", "bench").stdout.strip(), f"{node.start('web').url}/api/v1"
+    with requests.Session() as http:
+        http.headers["Authorization"] = f"Bearer {token}"
+
+        def ask(path, search=None):
+            answer = http.request("POST" if search else "GET", root + path, json=search)
+            answer.raise_for_status()
+            return answer.json()
+
+        middle = f"{ask('/results?limit=10')['next'].partition('-')[0]}-{stored // 2}"
+        for path, search in (
+            ("/results/500", None),
+            ("/results/search", {"patient_id": "500"}),
+            ("/results", None),
+            (f"/results?after={middle}", None),
+        ):
+            assert ask(path, search)
+            show(f"API {path}", 1000 * timed(lambda: ask(path, search), 9), "ms")
+    node.stop()
 
 
 def pages(node):
@@ -111,6 +134,8 @@ def main():
             queue_rate(node, f"{asked.stored:,} finished rows")
         for command in COMMANDS if "commands" in asked.only else ():
             show(f"retigon {command}", timed(lambda: node.cli(*command.split(), code=None), 3), "s")
+        if "api" in asked.only:
+            results_api(node, asked.stored)
         if "pages" in asked.only:
             pages(node)
 
