@@ -170,7 +170,8 @@ class Courier:
                 self.failures, self.trouble = 0, None
                 log.info("sent", **about)
             elif answer:
-                self.failures += answer.fate is not Fate.REFUSED
+                if answer.fate is not Fate.REFUSED:
+                    self.failures += 1
                 log.warning("not_sent", **about, cause=answer.cause)
 
     def ask_commitment(self, *, busy: bool) -> None:

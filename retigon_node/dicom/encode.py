@@ -4,7 +4,7 @@ pydicom's writer takes ten times as long, and cannot keep a source's bytes besid
 """
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -63,6 +63,12 @@ def _item(item: Attributes | Dataset | Encoded, alphabet: Alphabet) -> bytes:
     return ITEM + len(data).to_bytes(4, "little") + data
 
 
+def _several(value: Any) -> Sequence[Any]:
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple | MultiValue) else (value,)
+
+
 def element(keyword: str, value: Any, alphabet: Alphabet) -> bytes:
     if isinstance(value, Encoded):
         return value.data
@@ -70,7 +76,7 @@ def element(keyword: str, value: Any, alphabet: Alphabet) -> bytes:
     if isinstance(value, bytes):
         data = value
     else:
-        values = () if value is None else value if isinstance(value, list | tuple | MultiValue) else (value,)
+        values = _several(value)
         if vr == "SQ":
             data = b"".join([_item(item, alphabet) for item in value or ()])
         elif vr in NUMBERS:

@@ -49,7 +49,9 @@ def _whole_text(dataset: Dataset, keyword: str, codecs: Sequence[str] | None) ->
         is_name = definition(keyword)[1] == "PN"
         return decoded(value[:MAX_TEXT_BYTES], codecs or dataset.original_character_set, name=is_name)
     converted = None if value and len(value) > MAX_NUMBER_BYTES else _converted(dataset, keyword)
-    values = converted if isinstance(converted, MultiValue) else [] if converted is None else [converted]
+    if converted is None:
+        return ""
+    values = converted if isinstance(converted, MultiValue) else [converted]
     return "\\".join(map(str, values)).replace("\0", "").rstrip(" ")
 
 

@@ -85,8 +85,7 @@ class Backfill:
     """With `skip_reported`, a study in which the archive holds an object of a retigon-node is left out.
 
     While delivery is paused after a restore, the node's own reports are fetched too, so that it can name
-    those
-    that the backup knows nothing of.
+    those that the backup knows nothing of.
     """
 
     def __init__(

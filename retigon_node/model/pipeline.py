@@ -1,7 +1,7 @@
 """Both stages and the gate between them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -71,26 +71,24 @@ class Networks:
         )
         return [crop, crop[:, ::-1, ::-1]] if pose.may_be_upside_down else [crop]
 
-    def read(self, photos: Sequence[Photo]) -> list[Reading]:
-        found = locate(photos, self.segment, self.segmenter)
-        faults = list(map(inspect, found))
-        crops = [[] if fault else self._crops(located) for located, fault in zip(found, faults, strict=True)]
-        views = [view for own in crops for view in own]
-        outputs = self.classify(np.stack(views)) if views else {}
+    def _score(self, gradable: Sequence[Located]) -> Iterator[Score]:
+        """All their crops are one batch."""
+        outputs = self.classify(np.stack([crop for located in gradable for crop in self._crops(located)]))
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise FloatingPointError("stage 2 returned values that are not numbers")
-        rows = iter(range(len(views)))
-
-        def score(located: Located) -> Score:
-            row = next(rows)
-            evidence = outputs["evidence"][row]
+        rows = zip(outputs["evidence"], outputs["features"], strict=True)
+        for located in gradable:
+            evidence, features = next(rows)
             if located.pose.may_be_upside_down:
-                evidence = (evidence + outputs["evidence"][next(rows)][::-1]) / 2
-            return Score(evidence, outputs["features"][row], doubt_about(located))
+                turned, _ = next(rows)
+                evidence = (evidence + turned[::-1]) / 2
+            yield Score(evidence, features, doubt_about(located))
 
-        return [
-            Reading(located, fault or score(located)) for located, fault in zip(found, faults, strict=True)
-        ]
+    def read(self, photos: Sequence[Photo]) -> list[Reading]:
+        """A reading for each photograph, which does not depend on the others."""
+        found = [(located, inspect(located)) for located in locate(photos, self.segment, self.segmenter)]
+        scores = self._score([located for located, fault in found if not fault])
+        return [Reading(located, fault or next(scores)) for located, fault in found]
 
 
 def _outline(region: Region | None, scale: int) -> Outline:

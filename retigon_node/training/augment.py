@@ -55,6 +55,12 @@ def resample(view: Pixels, rng: Generator, size: int) -> Pixels:
     return cast(Pixels, small)
 
 
+def blacken_margins(pixels: Pixels, margin: int, *, at_sides: bool) -> None:
+    """So many columns at the left and the right, or else so many rows at the top and the bottom."""
+    lines = pixels.swapaxes(0, 1) if at_sides else pixels
+    lines[:margin] = lines[len(lines) - margin :] = 0
+
+
 def aperture(size: int, x: float, y: float, radius: float) -> Pixels:
     """A round field stop as a mask; the arguments are fractions of the side."""
     mask = np.zeros((size, size, 1), np.uint8)

@@ -14,7 +14,7 @@ from retigon_node.images import Pixels
 from retigon_node.model.outputs import CUP, DISC, Sign
 from retigon_node.model.views import Square
 from retigon_node.training import spoil, surrounds
-from retigon_node.training.augment import aperture, log_uniform, relight, resample
+from retigon_node.training.augment import aperture, blacken_margins, log_uniform, relight, resample
 from retigon_node.training.example import Example, example_of
 from retigon_node.training.lessons import Lesson
 from retigon_node.training.negatives import not_a_fundus
@@ -28,7 +28,7 @@ def _turn(rng: Generator) -> float:
     kind = rng.random()
     if kind < 0.35:
         return rng.uniform(0, 2 * math.pi)
-    quarters = 2 * int(rng.integers(2)) + (kind < 0.48)
+    quarters = int(rng.choice((1, 3) if kind < 0.48 else (0, 2)))
     return quarters * math.pi / 2 + (rng.normal(0, 0.12) if rng.random() < 0.7 else 0)
 
 
@@ -43,7 +43,7 @@ def _field_stop(example: Example, rng: Generator, radius: float) -> None:
     stop = aperture(size, 0.5, 0.5, radius)
     if rng.random() < 0.25:
         margin = max(1, round(size * rng.uniform(0.02, 0.14)))
-        np.moveaxis(stop, int(rng.random() < 0.25), 0)[np.r_[:margin, -margin:0]] = 0
+        blacken_margins(stop, margin, at_sides=rng.random() < 0.25)
     example.keep(stop)
     if rng.random() < 0.3:
         x, y = (round(size * (0.5 + radius * part)) for part in (math.cos(toward), math.sin(toward)))

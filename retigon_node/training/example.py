@@ -46,7 +46,7 @@ class Example:
 
     def mirror(self) -> None:
         self.view, self.masks = (cast(Pixels, cv2.flip(a, 1)) for a in (self.view, self.masks))
-        self.up, self.eye = self.up and -self.up, self.eye.opposite
+        self.up, self.eye = None if self.up is None else -self.up, self.eye.opposite
         self.disc = self.disc and Square(self.size - self.disc.x, self.disc.y, self.disc.side)
 
 

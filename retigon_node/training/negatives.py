@@ -46,7 +46,7 @@ def _drawn(rng: Generator, size: int) -> Pixels:
             colour = (rng.uniform(0, 300) * rng.uniform(0.7, 1, 3)).tolist()
             cv2.ellipse(picture, (centre, tuple(axes), rng.uniform(0, 180)), colour, -1, cv2.LINE_AA)
             axes = axes * rng.uniform(0.3, 0.8)
-    for _ in range(rng.integers(0, 12) * rng.integers(2)):
+    for _ in range(rng.integers(12) if rng.random() < 0.5 else 0):
         start, end = rng.integers(0, size, (2, 2)).tolist()
         cv2.line(picture, start, end, rng.uniform(0, 160, 3).tolist(), 1, cv2.LINE_AA)
     return cast(Pixels, picture)

@@ -162,8 +162,8 @@ def draw_on(example: Example, rng: Generator) -> None:
     centre, width, kind = np.array([disc.x, disc.y]) * 2, disc.side * 2, rng.random()
     pen = int(rng.choice((1, 1, 2, 2, 3, 5)))
     if kind < 0.75:
-        rings = [(1.0,), (rng.uniform(0.3, 0.7),), *[(1.0, rng.uniform(0.3, 0.7))] * 4][rng.integers(6)]
-        for share in rings:
+        cup = rng.uniform(0.3, 0.7)
+        for share in (1, cup) if rng.random() < 2 / 3 else (rng.choice((1, cup)),):
             axes = share * width * rng.uniform(0.92, 1.12, 2)
             box = (tuple(centre + rng.normal(0, 0.03, 2) * width), tuple(axes), rng.uniform(0, 180))
             cv2.ellipse(fine, box, (255,), pen, cv2.LINE_AA)

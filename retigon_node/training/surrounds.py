@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from retigon_node.images import Pixels
 from retigon_node.model.outputs import CUP, RETINA, Sign
-from retigon_node.training.augment import log_uniform, smooth_noise
+from retigon_node.training.augment import blacken_margins, log_uniform, smooth_noise
 from retigon_node.training.example import Example
 from retigon_node.training.negatives import photographed
 
@@ -20,7 +20,7 @@ LETTERS = np.array(list(string.ascii_letters + string.digits + " " * 14))
 
 def write_on(picture: Pixels, rng: Generator, lines: int, ink: list[float]) -> None:
     size, scale = len(picture), rng.uniform(0.7, 2) * len(picture) / 1000
-    x, y = (rng.uniform(0, 0.5, 2) * size * rng.integers(2, size=2)).astype(int).tolist()
+    x, y = (int(rng.uniform(0, size / 2)) if rng.random() < 0.5 else 0 for _ in range(2))
     for line in range(lines):
         text = "".join(rng.choice(LETTERS, rng.integers(6, 70)))
         cv2.putText(picture, text, (x, y + round((line + 1) * 40 * scale)), 0, scale, ink, 1, cv2.LINE_AA)
@@ -62,35 +62,29 @@ def _page(rng: Generator, size: int, *, black: bool) -> Example:
 
 def _trim(page: Example, rng: Generator, left: int, top: int, right: int, bottom: int) -> None:
     """Few pictures are square, and what lies beyond one is seen as black."""
-    lower, upper, axis = (
-        (top, bottom, 0) if bottom - top < right - left or rng.random() < 0.3 else (left, right, 1)
-    )
-    margin = round(min(lower, page.size - upper) * min(1, rng.uniform(0, 1.4)))
-    if margin > 0:
-        np.moveaxis(page.view, axis, 0)[np.r_[:margin, -margin:0]] = 0
+    at_sides = bottom - top >= right - left and rng.random() >= 0.3
+    room = min(left, page.size - right) if at_sides else min(top, page.size - bottom)
+    blacken_margins(page.view, round(max(0, room) * min(1, rng.uniform(0, 1.4))), at_sides=at_sides)
 
 
 def empty_page(rng: Generator, size: int) -> Pixels:
-    page = _page(rng, size, black=False)
-    _trim(page, rng, *[size // 4] * 2, *[size - size // 4] * 2)
+    page, near, far = _page(rng, size, black=False), size // 4, size - size // 4
+    _trim(page, rng, near, near, far, far)
     return page.view
 
 
 def one_on_a_page(draw: Callable[[int], Example], rng: Generator, size: int) -> Example:
     """`draw` makes a whole photograph of a given size."""
-    page, part = (
-        _page(rng, size, black=rng.random() < 0.08),
-        draw(round(size * min(1, log_uniform(rng, 0.22, 1.25)))),
-    )
+    page = _page(rng, size, black=rng.random() < 0.08)
+    part = draw(round(size * min(1, log_uniform(rng, 0.22, 1.25))))
     room = size - part.size
     left, top = (room // 2 if rng.random() < 0.5 else int(rng.integers(room + 1)) for _ in range(2))
     if rng.random() < 0.2:  # A black frame that was turned with the photograph.
-        frame = (
+        centre, sides = (
             (left + part.size / 2, top + part.size / 2),
             (part.size * rng.uniform(1, 1.5), part.size),
-            0.0,
         )
-        corners = cv2.boxPoints((*frame[:2], rng.uniform(0, 180) * rng.integers(2)))
+        corners = cv2.boxPoints((centre, sides, rng.uniform(0, 180) if rng.random() < 0.5 else 0))
         cv2.fillConvexPoly(page.view, corners.astype(np.int32), (0, 0, 0))
     _paste(page, part, left, top, boxed=rng.random() < 0.4)
     _trim(page, rng, left, top, left + part.size, top + part.size)
