@@ -1,4 +1,4 @@
-"""The queue, the commands, the results API and the pages with 1,000,000 cases stored and 10,000 waiting for review."""
+"""The queue, commands, results API and pages, with 1,000,000 cases stored and 10,000 waiting for review."""
 
 import argparse
 import time
