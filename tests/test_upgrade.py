@@ -19,9 +19,12 @@ from retigon_node.findings import Outcome
 from retigon_node.services import corrections
 from retigon_node.services.reconcile import changed
 from retigon_node.store import health
-from retigon_node.store.database import database_url, make_engine, open_store
+from retigon_node.store.database import Store, database_url, make_engine, open_store
 from retigon_node.store.migrate import alembic_config
+from retigon_node.store.sql import NOW, upsert
 from retigon_node.store.tables import REVISION, metadata
+from retigon_node.store.tables.operations import processes
+from tests.rig.basics import wait_for
 from tests.rig.node import PASSWORD
 from tests.rig.photographs import content, predecessor_of, read
 
@@ -48,13 +51,17 @@ def copy_to_postgresql(file, url):
     target.dispose()
 
 
+def install(backup, node):
+    shutil.copytree(backup, node.settings.data_dir)
+    if node.settings.database_url:
+        copy_to_postgresql(backup / "retigon.db", database_url(node.settings))
+
+
 @pytest.fixture
 def upgraded(either, pacs, backup, monkeypatch):
     monkeypatch.setattr("retigon_node.reports.summary.render_pdf", str.encode)
     either.configure(destinations=[pacs.destination(send=["sr", "pdf"])])
-    shutil.copytree(backup, either.settings.data_dir)
-    if either.settings.database_url:
-        copy_to_postgresql(backup / "retigon.db", database_url(either.settings))
+    install(backup, either)
     with either.store.write() as db:
         health.pause_delivery(db, paused=False)
     return either
@@ -73,6 +80,27 @@ def test_a_database_from_a_later_release_is_refused(either):
     either.sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(StoreError, match="later release"):
         open_store(either.settings, create=True)
+
+
+def test_it_is_not_migrated_under_a_node_that_still_runs_but_is_once_that_is_killed(
+    either, backup, monkeypatch
+):
+    monkeypatch.setattr("retigon_node.store.migrate.SILENCE_SECONDS", 2)
+    install(backup, either)
+    with closing(Store(either.settings)) as old, ThreadPoolExecutor(1) as pool:
+
+        def beat():
+            with old.write() as db:
+                upsert(db, processes, {"name": "old/worker"}, {"role": "worker", "seen_at": NOW})
+
+        beat()
+        opening = pool.submit(open_store, either.settings, create=True)
+        wait_for(lambda: beat() or opening.done())
+        with pytest.raises(StoreError, match="An earlier release is running"):
+            opening.result()
+        assert old.revision() == "0001"
+        open_store(either.settings, create=True).close()
+        assert old.revision() == REVISION
 
 
 def assert_whole(node, backup):

@@ -222,8 +222,10 @@ def open_store(settings: Settings, *, create: bool = False) -> Store:
                 raise StoreError(
                     f"This release has not run in {settings.data_dir} yet. Start it: retigon serve"
                 )
-            from retigon_node.store.migrate import migrate
+            from retigon_node.store.migrate import migrate, require_earlier_release_stopped
 
+            if revision:
+                require_earlier_release_stopped(store.engine)
             migrate(store.engine, settings.data_dir / "run" / "migration.lock")
     except OSError as error:
         raise StoreError(

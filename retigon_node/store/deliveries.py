@@ -158,7 +158,7 @@ def mark_unsure(db: Connection, parcel: Parcel, lease: Lease, cause: str, *, bus
     """Retried for ever while the destination is at fault; it fails once others have kept passing it."""
     if not (row := db.execute(select(deliveries).where(SENDING.held(lease))).first()):
         return
-    strikes = row.strikes + _is_odd_one_out(db, row, busy=busy)
+    strikes = row.strikes + 1 if _is_odd_one_out(db, row, busy=busy) else row.strikes
     give_up = strikes >= MAX_STRIKES
     if give_up:
         cause = f"{cause}, every time, while other objects passed"

@@ -9,14 +9,19 @@ from pathlib import Path
 from alembic import command
 from alembic.config import Config
 from filelock import FileLock
-from sqlalchemy import Connection, Engine, func, insert, select
+from sqlalchemy import Connection, Engine, column, exists, func, insert, select, table
 
+from retigon_node.errors import StoreError
 from retigon_node.shipped import shipped
 from retigon_node.store import counters
-from retigon_node.store.tables.operations import node
+from retigon_node.store.sql import NOW
+from retigon_node.store.tables import REVISION
+from retigon_node.store.tables.operations import node, processes
 
 MIGRATION_LOCK = 0x7265_7469
 QUIET_SECONDS = 2
+SILENCE_SECONDS = 15
+"""Longer than any release leaves between two heartbeats."""
 
 
 def alembic_config(db: Connection) -> Config:
@@ -30,6 +35,27 @@ def alembic_config(db: Connection) -> Config:
     config = Config(attributes={"connection": db, "progress": progress})
     config.set_main_option("script_location", str(shipped("alembic")).replace("%", "%%"))
     return config
+
+
+def _heartbeats(engine: Engine) -> set[float]:
+    """The recent ones of an earlier release. There are none once another node has migrated."""
+    recent = processes.c.seen_at.between(NOW - SILENCE_SECONDS, NOW)
+    is_earlier = exists().where(table("alembic_version", column("version_num")).c.version_num != REVISION)
+    with engine.connect() as db:
+        return set(db.scalars(select(processes.c.seen_at).where(recent, is_earlier)))
+
+
+def require_earlier_release_stopped(engine: Engine) -> None:
+    """Raises `StoreError` if one still runs. One that was killed is known by its silence, so this waits."""
+    known = latest = _heartbeats(engine)
+    while latest:
+        if latest - known:
+            raise StoreError(
+                "An earlier release is running on this database, which this one must migrate. "
+                "Stop every node that shares it, and try again."
+            )
+        time.sleep(0.2)
+        latest = _heartbeats(engine)
 
 
 def _upgrade(db: Connection) -> None:

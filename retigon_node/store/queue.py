@@ -95,7 +95,8 @@ def enqueue(db: Connection, case_ids: Collection[int], actor: str, action: str, 
 
 def _change(job: str, priority: Priority, delay: float) -> dict[str, Any]:
     # Against cases, a live report goes first, a live summary between live and bulk, and anything else last.
-    rank = 2 if priority is Priority.BULK else 0 if job == PHOTOGRAPHS else 1
+    live_rank = 0 if job == PHOTOGRAPHS else 1
+    rank = 2 if priority is Priority.BULK else live_rank
     return {"priority": rank, "state": CaseState.QUEUED, "not_before": NOW + delay, "queued_at": NOW}
 
 
