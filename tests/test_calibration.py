@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from typer.testing import CliRunner
 from retigon_node.cli.app import app
 from retigon_node.errors import TableError
 from retigon_node.evaluation.calibrate import objections
-from retigon_node.evaluation.thresholds import Aim, narrowest_band
+from retigon_node.evaluation.thresholds import REVIEW_SHARE, Aim, fit_thresholds, narrowest_band
+from retigon_node.findings import Outcome
 from retigon_node.model.bundle import load_bundle, write_manifest
-from retigon_node.model.pipeline import Networks
+from retigon_node.model.decision import DOUBTS, Familiarity, decide, probability_of
+from retigon_node.model.pipeline import Networks, Score
 from tests.rig.photographs import retina
 
 
@@ -47,6 +50,24 @@ def _each_picture_is_read_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Networks, "read", remembered)
         yield
+
+
+@pytest.mark.parametrize("doubted", [0, 0.1])
+def test_every_reason_for_review_counts_against_one_budget(doubted):
+    rng, familiarity = np.random.default_rng(0), Familiarity(np.zeros(4), np.eye(4))
+    scored = []
+    for label in rng.random(4000) < 0.4:
+        evidence = rng.normal(2.5 if label else -2.5, 2, 1)
+        doubt = DOUBTS[0] if rng.random() < doubted else None
+        scored.append((SimpleNamespace(label=label), Score(evidence, rng.normal(size=4), doubt)))
+    thresholds = fit_thresholds(scored, familiarity, Aim())
+    outcomes = [
+        decide(
+            probability_of(one.logit, thresholds), familiarity.distance(one.features), thresholds, one.doubt
+        )[0]
+        for _, one in scored
+    ]
+    assert outcomes.count(Outcome.UNCERTAIN) / 4000 == pytest.approx(REVIEW_SHARE, abs=0.005)
 
 
 def with_thresholds(folder, **changes):

@@ -73,6 +73,13 @@ def test_a_surround_changes_nothing(model, upright, surround):
     assert finding.disc.diameter == pytest.approx(upright.disc.diameter, rel=0.07)
 
 
+@pytest.mark.parametrize("surround", ["on white", "on dark blue"])
+def test_no_fringe_of_a_surround_is_left(model, surround):
+    [reading] = model.networks.read([decode(changes.HARMLESS[surround](EYE))])
+    red, _, blue = reading.located.pixels.astype(int).transpose(2, 0, 1)
+    assert not ((blue >= red) & (blue > 100)).any()
+
+
 @pytest.mark.parametrize(
     "layout",
     [lambda pair: pair, changes.turned(90), changes.on_colour("white"), changes.printed],

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from skimage import data
 
 from retigon_node.errors import BundleError
@@ -97,6 +97,34 @@ def test_the_gate_says_what_the_photographer_should_do(model, spoil, faults):
 def test_a_failed_photograph_on_a_surround_is_not_declined(model, surround):
     failed = changes.HARMLESS[surround](behind_a_cataract(retina(600), 0.04))
     assert examine(model, failed).outcome is Outcome.UNGRADABLE
+
+
+def test_a_colour_map_is_known_despite_glare_and_compression(model):
+    glaring = EYE.copy()
+    for place in range(500, 1200, 60):
+        ImageDraw.Draw(glaring).line((place, 400, place, 1000), "white", 25)
+    assert examine(model, Image.open(io.BytesIO(jpeg(changes.amber(glaring))))).reason == Fault.WRONG_COLOURS
+
+
+@pytest.mark.parametrize("side", ["nasal", "temporal", "upper", "lower"])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_only_the_nasal_rim_may_be_trimmed(model, side, mirrored):
+    disc = examine(model, EYE).disc
+    toward = {"nasal": (-1, 0), "temporal": (1, 0), "upper": (0, -1), "lower": (0, 1)}[side]
+    radius, stop = 3.3 * disc.diameter, Image.new("L", EYE.size)
+    centre = np.array((disc.x, disc.y)) - np.multiply(toward, radius - 0.33 * disc.diameter)
+    ImageDraw.Draw(stop).circle(centre.tolist(), radius, 255)
+    image = Image.composite(EYE, Image.new("RGB", EYE.size), stop)
+    finding = examine(model, ImageOps.mirror(image) if mirrored else image)
+    assert finding.outcome is (Outcome.NO_GLAUCOMA if side == "nasal" else Outcome.UNGRADABLE)
+
+
+def test_a_field_that_is_half_washed_out_is_not_taken_for_a_surround(model):
+    washed = behind_a_cataract(EYE, 0.04)
+    washed.paste((255, 255, 235), mask=changes.lit(EYE).crop((600, 0, 600 + EYE.width, EYE.height)))
+    [reading] = model.networks.read([decode(Image.composite(washed, EYE, changes.lit(EYE)))])
+    assert not reading.located.framed
+    assert model.judge(reading, 1).outcome is Outcome.UNGRADABLE
 
 
 def test_an_eye_with_rings_drawn_in_gets_no_verdict(model):

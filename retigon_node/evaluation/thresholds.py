@@ -1,6 +1,5 @@
 """Fits a bundle's temperature and thresholds to labelled photographs."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,16 +12,18 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from retigon_node.errors import RetigonError, TableError
 from retigon_node.evaluation.metrics import roc
 from retigon_node.evaluation.photos import Row
+from retigon_node.findings import Outcome
 from retigon_node.grading import read_photo
 from retigon_node.model.bundle import Thresholds
-from retigon_node.model.decision import Familiarity, centred_entropy
+from retigon_node.model.decision import Familiarity, centred_entropy, decide, log_odds, probability_of
+from retigon_node.model.locate import sigmoid
 from retigon_node.model.pipeline import Networks, Score
 
-BORDERLINE_SHARE = 0.07
-UNFAMILIAR_SHARE = 0.015
-"""Together under the method's 10% of cases for review."""
-MIN_MARGIN_ENTROPY = 0.97
-"""However few validation cases lie near the threshold, odds within 1.5 times of it are never a verdict."""
+REVIEW_SHARE = 0.085
+"""For every reason together. It leaves room, under the method's 10%, for chance in the next photographs."""
+UNFAMILIAR_SHARE = 0.01
+MIN_MARGIN_ENTROPY = 0.98
+"""However many cases lie near the threshold, odds within 1.4 times of it are never a verdict."""
 MAX_REVIEW_SHARE = 0.5
 MAX_CUTS = 400
 SLOPE_PENALTY = 0.1
@@ -94,19 +95,24 @@ def narrowest_band(
     return float(cuts[low]), float(cuts[high])
 
 
-def _decision_and_entropy(
-    labels: NDArray[np.bool_], probabilities: NDArray[np.float64], aim: Aim
-) -> tuple[float, float]:
-    if aim.sensitivity and aim.specificity:
-        low, high = narrowest_band(labels, probabilities, aim.sensitivity, aim.specificity)
-        odds = math.sqrt(
-            low / (1 - low) * high / (1 - high)
-        )  # A band is as wide on either side, in log-odds.
-        decision = float(np.clip(round(odds / (1 + odds), 4), 0.0005, 0.9995))
-        return decision, centred_entropy(low, decision)
-    decision = operating_point(labels, probabilities, aim)
-    entropies = [centred_entropy(probability, decision) for probability in probabilities]
-    return decision, float(np.quantile(entropies, 1 - BORDERLINE_SHARE))
+def _band_between(low: float, high: float) -> tuple[float, float]:
+    """Its threshold and its entropy. A band is as wide on either side, in log-odds."""
+    decision = float(np.clip(round(sigmoid((log_odds(low) + log_odds(high)) / 2), 4), 0.0005, 0.9995))
+    return decision, centred_entropy(low, decision)
+
+
+def _entropy_within_budget(
+    scores: Sequence[Score], distances: Sequence[float], bandless: Thresholds
+) -> float:
+    """The band gets what is left once the unfamiliar and the doubted photographs have gone to review."""
+    probabilities = [probability_of(score.logit, bandless) for score in scores]
+    outcomes = [
+        decide(probability, distance, bandless, score.doubt)[0]
+        for probability, distance, score in zip(probabilities, distances, scores, strict=True)
+    ]
+    left = max(0, REVIEW_SHARE - outcomes.count(Outcome.UNCERTAIN) / len(outcomes))
+    entropies = [centred_entropy(probability, bandless.decision) for probability in probabilities]
+    return float(np.quantile(entropies, 1 - left))
 
 
 def platt_scaling(labels: NDArray[np.bool_], logits: NDArray[np.float64]) -> tuple[float, float]:
@@ -117,6 +123,7 @@ def platt_scaling(labels: NDArray[np.bool_], logits: NDArray[np.float64]) -> tup
 
 
 def fit_thresholds(scored: Sequence[tuple[Row, Score]], familiarity: Familiarity, aim: Aim) -> Thresholds:
+    """Raises `TableError` if the scores do not rank the labels, or cannot meet both aims."""
     labels = np.array([row.label for row, _ in scored], bool)
     logits = np.array([score.logit for _, score in scored])
     bias, slope = platt_scaling(labels, logits)
@@ -125,13 +132,21 @@ def fit_thresholds(scored: Sequence[tuple[Row, Score]], familiarity: Familiarity
             "The model ranks these photographs no better than chance. Check that 1 means glaucoma."
         )
     probabilities = 1 / (1 + np.exp(-(slope * logits + bias)))
-    decision, entropy = _decision_and_entropy(labels, probabilities, aim)
     distances = [familiarity.distance(score.features) for _, score in scored]
-    return Thresholds(
+    bandless = Thresholds(
         temperature=round(1 / slope, 4),
         bias=round(bias, 4),
-        decision=decision,
-        entropy=round(min(entropy, MIN_MARGIN_ENTROPY), 4),
+        decision=operating_point(labels, probabilities, aim),
+        entropy=1,
         unfamiliarity=round(float(np.quantile(distances, 1 - UNFAMILIAR_SHARE)), 3),
         usual_unfamiliarity=round(float(np.mean(distances)), 3),
+    )
+    if aim.sensitivity and aim.specificity:
+        band = narrowest_band(labels, probabilities, aim.sensitivity, aim.specificity)
+        decision, entropy = _band_between(*band)
+    else:
+        decision = bandless.decision
+        entropy = _entropy_within_budget([score for _, score in scored], distances, bandless)
+    return bandless.model_copy(
+        update={"decision": decision, "entropy": round(min(entropy, MIN_MARGIN_ENTROPY), 4)}
     )

@@ -3,13 +3,14 @@
 It reads stage 1's signs, which are logits, and its own gauges.
 """
 
+import math
 from enum import StrEnum
 
 from retigon_node.model.gauges import (
     DiscGauges,
     Light,
-    measure_clearance,
     measure_disc,
+    measure_edge,
     measure_ink,
     measure_light,
 )
@@ -20,6 +21,7 @@ from retigon_node.model.regions import Region
 MIN_DISC_PIXELS = 30
 MIN_DISC_SHARE = 0.065
 MIN_BRIGHTNESS = 40
+NASAL_WITHIN = math.radians(45)
 DIM = 70
 """Below this, darkness is the likeliest cause of whatever else is wrong."""
 
@@ -103,6 +105,21 @@ def _why_no_disc(located: Located, light: Light) -> Checks:
     }
 
 
+def _is_cut_off(located: Located, disc: Region, gauges: DiscGauges) -> bool:
+    """A photograph aimed at the macula often trims the nasal rim, which hardly moves the score.
+
+    Glaucoma shows above, below and on the temporal side, so there the whole rim must be in view.
+    """
+    edge, sign = measure_edge(located.field, disc), located.close[Sign.CUT_OFF]
+    if edge.clearance < 0.56:
+        return True
+    from_nasal = abs(math.remainder(edge.direction - located.pose.nasal, 2 * math.pi))
+    # Stage 1 is apt to take any side that is cut for the nasal one, but is then not sure of the eye.
+    if from_nasal < NASAL_WITHIN and located.pose.is_sure_of_eye:
+        return sign > 4
+    return sign > -1 or gauges.outside > 0.2
+
+
 def _learnt_checks(located: Located, light: Light, disc: Region | None) -> Checks:
     if located.whole[Sign.FUNDUS] < 0:
         seen_close = located.close.get(Sign.FUNDUS, 0) > 0
@@ -114,18 +131,16 @@ def _learnt_checks(located: Located, light: Light, disc: Region | None) -> Check
     illegible = close[Sign.ILLEGIBLE] > 0 or gauges.contrast < 0.0036 or gauges.focus < 0.26
     # Blur takes only the fine detail; haze takes the coarse as well.
     veiled = gauges.contrast < 0.015 * gauges.focus
-    cut_off = (
-        close[Sign.CUT_OFF] > 0.5 or gauges.outside > 0.26 or measure_clearance(located.field, disc) < 0.65
-    )
+    cut_off = _is_cut_off(located, disc, gauges)
     tiny = disc.diameter < MIN_DISC_SHARE * located.field.square.side
     lost_colour = _has_lost_a_colour(light, gauges)
     return {
         Fault.TOO_WIDE: tiny and not (illegible or cut_off),
         Fault.TOO_SMALL: disc.diameter < MIN_DISC_PIXELS
-        and (located.field.square.side < 300 or not illegible),
-        Fault.DRAWN_ON: close[Sign.DRAWN_ON] > 0 or measure_ink(located.pixels, disc) > 0.002,
+        and (located.field.square.side < 300 or not (illegible or cut_off)),
         Fault.DARK: gauges.brightness < (DIM if illegible else MIN_BRIGHTNESS),
         Fault.OVEREXPOSED: gauges.washed_out > 0.55 or (_is_glaring(light) and (illegible or lost_colour)),
+        Fault.DRAWN_ON: close[Sign.DRAWN_ON] > 0 or measure_ink(located.pixels, disc) > 0.002,
         Fault.CUT_OFF: cut_off,
         Fault.HAZY: illegible and veiled,
         Fault.BLURRED: illegible,

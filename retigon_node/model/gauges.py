@@ -1,5 +1,6 @@
 """What the gate measures for itself: exposure and colour, which the networks' views are rid of."""
 
+import math
 from dataclasses import dataclass
 from typing import cast
 
@@ -10,6 +11,8 @@ from retigon_node.images import Floats, Pixels, every
 from retigon_node.model.regions import Region
 from retigon_node.model.views import Field, circle, cut
 
+SHARP_EDGE = 40
+"""Levels of green."""
 INK_SIZE = 128
 GAUGE_SIZE = 96
 """The disc is measured at 48 pixels across, whatever the camera."""
@@ -40,8 +43,9 @@ def _planes(pixels: Pixels, where: Pixels) -> Floats:
 
 
 def _off_curve(pixels: Pixels, lit: Pixels) -> float:
-    """Away from the field's edge and on a coarse grid, where compression leaves the colours alone."""
-    inner = cast(Pixels, cv2.erode(lit, np.ones((9, 9), np.uint8)))
+    """On a coarse grid and away from every sharp edge, across which colours are mixed."""
+    steps = cv2.morphologyEx(cv2.extractChannel(pixels, 1), cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
+    inner = cast(Pixels, cv2.erode(lit, np.ones((9, 9), np.uint8)) & (steps < SHARP_EDGE))
     colours = _planes(cast(Pixels, cv2.blur(pixels, (3, 3))), inner).astype(np.float64)
     levels = colours.sum(axis=0).astype(np.intp)
     counts = np.maximum(np.bincount(levels), 1)
@@ -114,9 +118,22 @@ def measure_ink(pixels: Pixels, disc: Region) -> float:
     return float(np.mean(dark | (np.maximum(green, blue) > 45) | ((red > 15) & (green < -15))))
 
 
-def measure_clearance(field: Field, disc: Region) -> float:
-    """From the disc's centre to the field's edge, over its longer radius: 0.4 for half a disc."""
-    to_edge = (
-        cv2.pointPolygonTest(field.hull, (disc.x / field.scale, disc.y / field.scale), True) * field.scale
-    )
-    return float(to_edge / cv2.minEnclosingCircle(disc.outline)[1])
+@dataclass(frozen=True)
+class Edge:
+    """The field's edge, where it is nearest to the disc."""
+
+    clearance: float
+    """From the disc's centre, over the disc's longer radius: 0.4 for half a disc."""
+    direction: float
+    """Radians clockwise from the top of the photograph."""
+
+
+def measure_edge(field: Field, disc: Region) -> Edge:
+    def distance(right: float, down: float) -> float:
+        point = ((disc.x + right) / field.scale, (disc.y + down) / field.scale)
+        return cv2.pointPolygonTest(field.hull, point, True) * field.scale
+
+    _, radius = cv2.minEnclosingCircle(disc.outline)
+    nearer_right = distance(-radius, 0) - distance(radius, 0)
+    nearer_above = distance(0, radius) - distance(0, -radius)
+    return Edge(distance(0, 0) / radius, math.atan2(nearer_right, nearer_above))

@@ -121,6 +121,8 @@ Search = Generator[Pixels, Outputs, Located]
 
 
 def _has_lit_surround(look: Look, lit: Field) -> bool:
+    if lit.is_round:  # The camera's own field, however pale a part of it is.
+        return False
     retina = look.outputs["masks"][RETINA]
     widened = cv2.dilate((retina > 0).view(np.uint8), np.ones((5, 5), np.uint8))
     shown = cut(lit.lit.view(np.uint8), look.square.scaled(1 / lit.scale), len(retina))
@@ -128,10 +130,16 @@ def _has_lit_surround(look: Look, lit: Field) -> bool:
 
 
 def _only(pixels: Pixels, retina: Region) -> Pixels:
-    centre = np.array((retina.x, retina.y))
-    inside = centre + 0.99 * (retina.outline - centre)  # So that no fringe of the surround is left.
-    window = cv2.fillConvexPoly(np.zeros(pixels.shape[:2], np.uint8), inside.astype(np.int32), (1,))
-    return cast(Pixels, cv2.copyTo(pixels, window))
+    """The outline is a few pixels out here and there, so along it whatever is not reddish goes too."""
+
+    def within(share: float) -> Pixels:
+        centre = np.array((retina.x, retina.y))
+        corners = (centre + share * (retina.outline - centre)).astype(np.int32)
+        return cast(Pixels, cv2.fillConvexPoly(np.zeros(pixels.shape[:2], np.uint8), corners, (1,)))
+
+    red, green, blue = cv2.split(pixels)
+    reddish = cv2.erode((red > np.maximum(green, blue)).view(np.uint8), np.ones((5, 5), np.uint8))
+    return cast(Pixels, cv2.copyTo(pixels, within(0.9) | (within(0.99) & reddish)))
 
 
 def _search_outlines(photo: Photo, lit: Field, spec: SegmenterSpec) -> Search:

@@ -18,7 +18,8 @@ Stage 1 was taught to expect a level eye already, but either way up alike.
 SQUARE_WITHIN = math.radians(13)
 """Heads tilt and eyes roll, so an eye this near to a quarter turn is taken to lie at it."""
 SURE_OF_SIDE, LIKELY_SIDE = 0.96, 0.8
-UPSIDE_DOWN_DOUBT = 0.05
+UPSIDE_DOWN_DOUBT = 0.012
+"""Reached by 99 in 100 photographs that are upside down, and by 6 in 100 that are upright."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Pose:
     likely_eye: Eye | None = None
     """Enough to doubt a header by: if it is wrong, the photograph is probably upside down."""
     is_sure_of_eye: bool = False
+    nasal: float = 0.0
+    """From the macula toward the disc, measured like `up`. It is the same whichever end is taken for up."""
 
     @property
     def eye(self) -> Eye | None:
@@ -60,7 +63,9 @@ def pose_of(logits: Floats, stated_up: float) -> Pose:
     up = likeliest + float(np.average(offsets, weights=by_turn * (np.abs(offsets) < 2.5 * STEP)))
     quarter = stated_up + round((up - stated_up) / (math.pi / 2)) * math.pi / 2
     sides = {Eye.RIGHT: chances[RIGHT].sum(), Eye.LEFT: chances[LEFT].sum()}
+    side, turn = np.unravel_index(np.argmax(chances), chances.shape)
     return Pose(
+        nasal=float(angles[turn]) + (math.pi / 2 if side == RIGHT else -math.pi / 2),
         up=math.remainder(quarter if abs(up - quarter) < SQUARE_WITHIN else up, 2 * math.pi),
         may_be_upside_down=bool(by_turn[np.abs(offsets) > 0.75 * math.pi].sum() > UPSIDE_DOWN_DOUBT),
         likely_eye=next((eye for eye, chance in sides.items() if chance > LIKELY_SIDE), None),
