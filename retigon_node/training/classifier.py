@@ -99,7 +99,8 @@ class Stage2:
         self.held_out = [rng.permutation(members)[:each] for members in classes]
 
         torch.manual_seed(self.seed)
-        self.network = Classifier(self.spec, pretrained=self.plan.pretrained, drop_path=self.plan.drop_path)
+        pretrained = self.plan.pretrained and not start
+        self.network = Classifier(self.spec, pretrained=pretrained, drop_path=self.plan.drop_path)
         if start:
             self.network.load_state_dict(load_file(start.folder / CLASSIFIER))
         for module in self.network.modules():

@@ -126,7 +126,8 @@ def train_segmenter(
     plan, device = recipe.segmenter, training_device()
     source = Batches(Curriculum(lessons, plan.network.size), recipe)
     torch.manual_seed(recipe.seed)
-    network = EyeNetwork(plan.network, pretrained=plan.pretrained)
+    continues = teacher is not None and teacher.manifest.segmenter == plan.network
+    network = EyeNetwork(plan.network, pretrained=plan.pretrained and not continues)
     if teacher:
         _start_from(teacher, network)
     frozen = _freeze(network, plan.frozen_blocks)
