@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 # The demo takes the light install, and torch only where there is an NVIDIA GPU.
 DEMO_EXTRA := $(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),[cuda])

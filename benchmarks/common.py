@@ -157,7 +157,7 @@ def watching(measure, every=0.5):
         while not stop.wait(every):
             try:
                 samples.append(measure())
-            except (psutil.Error, AttributeError):  # A process has just ended.
+            except psutil.Error, AttributeError:  # A process has just ended.
                 continue
 
     thread = threading.Thread(target=sample)

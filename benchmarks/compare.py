@@ -141,7 +141,7 @@ def floor_on_one_core(jpegs):
 def main(folder=None):
     jpegs, cores = (
         streams(folder=folder, count=WARM_UP + LONE_PHOTOGRAPHS + FOR_THE_NODE + 1),
-        len(os.sched_getaffinity(0)),
+        os.process_cpu_count(),
     )
     print(f"{cores} cores; 6-megapixel JPEGs of {np.mean([len(one) for one in jpegs]) / 1e6:.2f} MB")
     ours, stock, scripted = node(jpegs), plain(jpegs), orthanc(jpegs)

@@ -9,7 +9,7 @@ class ConfigError(RetigonError):
     """The configuration, or an argument of a command, is wrong."""
 
     @classmethod
-    def cannot_listen(cls, section: str, host: str, port: int, error: OSError) -> "ConfigError":
+    def cannot_listen(cls, section: str, host: str, port: int, error: OSError) -> ConfigError:
         fix = f"Stop the program that uses the port, or change {section}.host or {section}.port."
         return cls(f"Cannot listen on {host}:{port}: {error.strerror}. {fix}")
 

@@ -47,7 +47,7 @@ class Eye(StrEnum):
         return {Eye.RIGHT: "Right eye", Eye.LEFT: "Left eye", Eye.UNKNOWN: "Eye unknown"}[self]
 
     @property
-    def opposite(self) -> "Eye":
+    def opposite(self) -> Eye:
         return {Eye.RIGHT: Eye.LEFT, Eye.LEFT: Eye.RIGHT}.get(self, self)
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 DECODE_AHEAD = 4
 
-Source = TypeVar("Source")
-
 
 @dataclass(frozen=True)
 class Subject:
@@ -38,7 +36,7 @@ class Subject:
 class Frames:
     """A data set or a stored file's bytes, parsed once for all its frames. Raises `UnreadableError`."""
 
-    def __init__(self, source: "bytes | Dataset") -> None:
+    def __init__(self, source: bytes | Dataset) -> None:
         # pydicom takes a fifth of a second to import, which a folder of JPEG files need not pay.
         from retigon_node.dicom.header import read_header
         from retigon_node.dicom.parse import parse_stored
@@ -59,7 +57,7 @@ class Frames:
 
 
 def dicom_subjects(
-    data: "bytes | Dataset", frames: Iterable[int] | None = None, side: int = WORKING_SIDE
+    data: bytes | Dataset, frames: Iterable[int] | None = None, side: int = WORKING_SIDE
 ) -> Iterator[Subject]:
     source = Frames(data)
     for frame in range(source.header.frames) if frames is None else frames:
@@ -118,7 +116,7 @@ def grade_files(model: Model, paths: Iterable[Path], batch: int) -> Iterator[lis
     return grade_each(model, paths, file_subjects, batch)
 
 
-def grade_each(
+def grade_each[Source](
     model: Model, sources: Iterable[Source], read: Callable[[Source], Iterator[Subject]], batch: int
 ) -> Iterator[list[Finding] | RetigonError]:
     """For each source in turn, a finding per frame or the error. Sources are decoded ahead of the model."""

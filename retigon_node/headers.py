@@ -107,7 +107,7 @@ class Header:
     def identity(self) -> Identity:
         return Identity(**{part.name: getattr(self, part.name) for part in fields(Identity)})
 
-    def filed_under(self, identity: Identity) -> "Header":
+    def filed_under(self, identity: Identity) -> Header:
         """With the identity that a person has said is right."""
         changed = {name for name, value in vars(identity).items() if value != getattr(self, name)}
         written = tuple((name, value) for name, value in self.written if name not in changed)

@@ -133,7 +133,7 @@ def exif_orientation(image: Image.Image) -> int:
     """1 to 8; 1, upright, if the image does not say."""
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
-    except (OSError, SyntaxError, ValueError, struct.error):
+    except OSError, SyntaxError, ValueError, struct.error:
         return 1
     return int(orientation) if orientation and orientation in range(1, 9) else 1
 

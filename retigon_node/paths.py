@@ -16,7 +16,7 @@ def walk(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         try:
             names = sorted(os.listdir(path))  # noqa: PTH208
-        except (OSError, ValueError):
+        except OSError, ValueError:
             yield path
             continue
         inside = (path / name for name in names if not name.startswith("."))

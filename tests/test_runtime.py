@@ -197,7 +197,7 @@ def test_workers_fit_the_quota_and_both_memories(
     (tmp_path / "memory.max").write_text(memory_max)
     monkeypatch.setattr(device, "CGROUPS", tmp_path)
     monkeypatch.setattr(device, "free_video_memory", lambda: video)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr("os.process_cpu_count", lambda: 64)
     monkeypatch.setattr("os.sysconf", lambda _: 2**19)
     assert device.plan_workers(kind) == plan
     assert device.plan_workers(kind, 3)[0] == 3

@@ -35,7 +35,7 @@ IDLE_GPU = """
 from retigon_node.model import device
 device._driver, device.has_torch = lambda: True, lambda: False
 """
-ONE_THREAD_EACH = {"workers": max(2, len(os.sched_getaffinity(0)))}
+ONE_THREAD_EACH = {"workers": max(2, os.process_cpu_count())}
 
 
 def is_gone(process):

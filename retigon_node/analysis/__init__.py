@@ -69,7 +69,7 @@ class Analyzer:
         return result
 
     def analyze_many(
-        self, photographs: "Iterable[Photograph] | str | os.PathLike[str]", *, pictures: bool = False
+        self, photographs: Iterable[Photograph] | str | os.PathLike[str], *, pictures: bool = False
     ) -> Iterator[Analysis | Failure]:
         """A result for each photograph, in order and as it is ready. A folder stands for its files.
 
@@ -125,7 +125,7 @@ def analyze(photograph: Photograph, **options: Unpack[Options]) -> Analysis:
 
 
 def analyze_many(
-    photographs: "Iterable[Photograph] | str | os.PathLike[str]",
+    photographs: Iterable[Photograph] | str | os.PathLike[str],
     *,
     pictures: bool = False,
     **options: Unpack[Options],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from retigon_node.paths import walk
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-Photograph: TypeAlias = "str | os.PathLike[str] | NDArray[np.uint8] | Image.Image | Dataset"
+type Photograph = str | os.PathLike[str] | NDArray[np.uint8] | Image.Image | Dataset
 
 
 @dataclass
@@ -71,7 +71,7 @@ def _from_image(image: Image.Image) -> Subject:
     return _from_array(pixels)
 
 
-def _from_dataset(dataset: "Dataset") -> Iterator[Subject]:
+def _from_dataset(dataset: Dataset) -> Iterator[Subject]:
     if not getattr(dataset, "file_meta", {}).get("TransferSyntaxUID"):
         raise UnreadableError(
             "the data set has no file_meta.TransferSyntaxUID, which says how to read its pixels"

@@ -26,13 +26,13 @@ class Rate:
     nn: int = 0
 
     @classmethod
-    def of(cls, patients: Iterable[tuple[int, int]]) -> "Rate":
+    def of(cls, patients: Iterable[tuple[int, int]]) -> Rate:
         """From each patient's `h` and `n`."""
         terms = ((h, n, h * h, h * n, n * n) for h, n in patients)
         return cls(*(sum(column) for column in zip(*terms, strict=True)))
 
     @classmethod
-    def of_patients(cls, happened: int, among: int) -> "Rate":
+    def of_patients(cls, happened: int, among: int) -> Rate:
         """Where each patient counts once."""
         return cls(happened, among, happened, happened, among)
 

@@ -32,7 +32,7 @@ app = typer.Typer(
 )
 
 
-def describe_case(standing: "Standing", photograph: "Photograph") -> dict[str, Any]:
+def describe_case(standing: Standing, photograph: Photograph) -> dict[str, Any]:
     """The public JSON form. Its patient is the one that the photograph was sent under."""
     case, finding, decision = photograph.case, photograph.result.finding, photograph.result.decision
     header, referral = case.header, standing.eye_of(case).referral

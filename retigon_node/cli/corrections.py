@@ -23,7 +23,7 @@ UnderId = Annotated[
 ]
 
 
-def _target(case_id: int | None, visit: bool, study: str | None, patient: str | None) -> "Target":
+def _target(case_id: int | None, visit: bool, study: str | None, patient: str | None) -> Target:
     from retigon_node.services.corrections import Target
 
     if (case_id is None) == (study is None):
@@ -31,7 +31,7 @@ def _target(case_id: int | None, visit: bool, study: str | None, patient: str | 
     return Target(case_id=case_id, whole_visit=visit, study_uid=study, patient_id=patient)
 
 
-def _whom(done: "Corrected") -> str:
+def _whom(done: Corrected) -> str:
     from retigon_node.services.patients import described
 
     header = done.standing.visit.cases[0].header
@@ -40,7 +40,7 @@ def _whom(done: "Corrected") -> str:
     return f"{cases or 'no case'} of {described(header.identity)}, visit of {day}"
 
 
-def _concerned(done: "Corrected") -> dict[str, Any]:
+def _concerned(done: Corrected) -> dict[str, Any]:
     header = done.standing.visit.cases[0].header
     whom = {
         "patient_id": header.patient_id,
@@ -108,7 +108,7 @@ def restore(
         say(f"Restored: {_whom(done)}.")
 
 
-def _as_labelled(photograph: "Photograph") -> str:
+def _as_labelled(photograph: Photograph) -> str:
     from retigon_node.services.patients import described
 
     header = photograph.case.header

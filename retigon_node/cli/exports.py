@@ -24,9 +24,9 @@ Identified = Annotated[bool, typer.Option("--identified", help="Add names, IDs, 
 
 
 def _export(
-    user: "Acting",
-    wanted: "Selection | None",
-    blind: Mapping[int, "Drawn"],
+    user: Acting,
+    wanted: Selection | None,
+    blind: Mapping[int, Drawn],
     out: Path | None,
     *,
     identified: bool,

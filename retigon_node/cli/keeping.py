@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Folder = Annotated[Path, typer.Argument(help="The backup's folder.")]
 
 
-def _report(found: "Findings", summary: str) -> None:
+def _report(found: Findings, summary: str) -> None:
     for name in found.unnamed:
         say(f"{name} belongs to no row: a crash left it before it was acknowledged, and it can be deleted.")
     for problem in found.damaged.values():

@@ -99,12 +99,12 @@ def actor() -> str:
     """Whom the audit trail names for a command."""
     try:
         return f"cli:{getpass.getuser()}"
-    except (KeyError, OSError):  # A container can run as a user with no name.
+    except KeyError, OSError:  # A container can run as a user with no name.
         return "cli"
 
 
 @contextmanager
-def node(config: Path | None, *, create: bool = False) -> Iterator[tuple["Settings", "Store"]]:
+def node(config: Path | None, *, create: bool = False) -> Iterator[tuple[Settings, Store]]:
     """The settings and the open store. Only with `create` is the database made or migrated."""
     from retigon_node.settings.load import load_settings
     from retigon_node.store.database import open_store
@@ -115,7 +115,7 @@ def node(config: Path | None, *, create: bool = False) -> Iterator[tuple["Settin
 
 
 @contextmanager
-def acting(config: Path | None) -> Iterator["Acting"]:
+def acting(config: Path | None) -> Iterator[Acting]:
     """What a service needs in order to act for whoever runs the command."""
     from retigon_node.services.acting import Acting
 

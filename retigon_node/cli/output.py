@@ -57,7 +57,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, empty
         say(empty)
 
 
-def progress() -> "Progress":
+def progress() -> Progress:
     """On standard error, and gone when done."""
     from rich.progress import MofNCompleteColumn, Progress
 

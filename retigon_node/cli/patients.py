@@ -26,7 +26,7 @@ WhoseId = Annotated[
 ARCHIVE_KEEPS_ID = "In the PACS, results stay beside their photographs: change the ID there too."
 
 
-def _identity(identity: "Identity") -> dict[str, str]:
+def _identity(identity: Identity) -> dict[str, str]:
     return {
         "patient_id": identity.patient_id,
         "issuer": identity.issuer,
@@ -35,7 +35,7 @@ def _identity(identity: "Identity") -> dict[str, str]:
     }
 
 
-def _described(patient: "Patient") -> dict[str, Any]:
+def _described(patient: Patient) -> dict[str, Any]:
     from retigon_node.cli.cases import describe_case
 
     return _identity(patient.current) | {
@@ -54,7 +54,7 @@ def _described(patient: "Patient") -> dict[str, Any]:
     }
 
 
-def _line(patient: "Patient") -> str:
+def _line(patient: Patient) -> str:
     from retigon_node.services.patients import described
 
     return f"{described(patient.current)} ({counted(len(patient.visits), 'visit')})"

@@ -39,7 +39,7 @@ LISTED = 20
 
 
 def _report(
-    actions: Iterable[tuple[int, "Action"]], total: int, *, dry_run: bool, as_json: bool, noun: str = "case"
+    actions: Iterable[tuple[int, Action]], total: int, *, dry_run: bool, as_json: bool, noun: str = "case"
 ) -> None:
     with progress() as bar:
         done = list(bar.track(actions, total))
@@ -58,7 +58,7 @@ def _report(
         say("Dry run: nothing was changed.", stderr=as_json)
 
 
-def _choose(user: "Acting", wanted: "Selection", *, publishes: bool) -> Sequence[int]:
+def _choose(user: Acting, wanted: Selection, *, publishes: bool) -> Sequence[int]:
     """History is published only when it is asked for by name, and not because it was fetched lately."""
     from retigon_node.services.cases import choose
 

@@ -30,7 +30,7 @@ class Verdict(StrEnum):
     UNGRADABLE = Outcome.UNGRADABLE.value
 
 
-def _print(rows: Sequence["Entry"], extra: Sequence[str], *, as_json: bool, empty: str) -> None:
+def _print(rows: Sequence[Entry], extra: Sequence[str], *, as_json: bool, empty: str) -> None:
     entries = [
         {
             "case": row.case_id,

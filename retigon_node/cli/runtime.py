@@ -22,7 +22,7 @@ Point = Annotated[
 ]
 
 
-def proven_runtime(device: Device, bundle: Path | None, *, float32: bool = False) -> "Runtime":
+def proven_runtime(device: Device, bundle: Path | None, *, float32: bool = False) -> Runtime:
     """With the bundle's networks loaded. Says on standard error if it had to fall back."""
     from retigon_node.model.runtime import open_runtime
 

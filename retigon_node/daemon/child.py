@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from retigon_node.model.runtime import Runtime
 
 
-def listener_services(store: Store, settings: Settings) -> list["Service"]:
+def listener_services(store: Store, settings: Settings) -> list[Service]:
     from pynetdicom import evt
 
     from retigon_node.delivery import commitment
@@ -43,7 +43,7 @@ def run_listener(store: Store, settings: Settings, link: Link) -> None:
         link.stop.wait()
 
 
-def run_worker(store: Store, settings: Settings, link: Link, *, networks: Callable[[], "Runtime"]) -> None:
+def run_worker(store: Store, settings: Settings, link: Link, *, networks: Callable[[], Runtime]) -> None:
     from retigon_node.worker.loop import Worker
 
     runtime = networks()

@@ -109,7 +109,7 @@ class Networks:
         self.settings, self.plan = settings, plan
         self._runtime: Runtime | None = None
 
-    def __call__(self) -> "Runtime":
+    def __call__(self) -> Runtime:
         import cv2
 
         from retigon_node.model.runtime import open_runtime

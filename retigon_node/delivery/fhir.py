@@ -50,7 +50,7 @@ class _Resource(BaseModel):
     issue: list[_Issue] = []
 
     @classmethod
-    def of(cls, reply: Reply) -> "_Resource":
+    def of(cls, reply: Reply) -> _Resource:
         try:
             return cls.model_validate_json(reply.body)
         except ValidationError:

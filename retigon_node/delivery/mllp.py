@@ -27,7 +27,7 @@ NO_PATIENT_ID = Answer(
 def _value(message: hl7.Message, segment: str, field: int) -> str:
     try:
         return str(message.extract_field(segment, field_num=field))
-    except (KeyError, IndexError):
+    except KeyError, IndexError:
         return ""
 
 

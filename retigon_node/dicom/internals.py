@@ -152,7 +152,7 @@ class _Provider(DULServiceProvider):
         except TimeoutError:
             self.note_fault(f"it was silent for {SILENCE_SECONDS} s in the middle of a message")
             self.event_queue.put(CLOSED)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             if self.within_pdu or self.wire.unread:
                 self.note_fault("the connection ended in the middle of a message")
             self.event_queue.put(CLOSED)

@@ -173,7 +173,7 @@ def decode_frame(dataset: Dataset, index: int, side: int) -> Photo:
     """A frame as it is stored, not turned. Raises `UndecodableError`, with a cause fit for a report."""
     try:
         photo = _decode(dataset, index, side)
-    except (UndecodableError, MemoryError):
+    except UndecodableError, MemoryError:
         raise
     except Exception as error:  # The bytes are in memory, so whatever a decoder raises is about them.
         raise undecodable("they are damaged, or not as the header describes them") from error

@@ -109,7 +109,7 @@ class Wire:
         try:
             self.socket.setblocking(False)
             self.unread = memoryview(self.socket.recv(READ_BYTES))
-        except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        except ssl.SSLWantReadError, ssl.SSLWantWriteError:
             return False
         except OSError:
             pass  # The next read meets it again.

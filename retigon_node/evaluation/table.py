@@ -9,11 +9,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import TypeVar
 
 from retigon_node.errors import TableError
-
-Meaning = TypeVar("Meaning")
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-"}
 TITLE_LINES = 20
@@ -43,7 +40,7 @@ class Line:
     def error(self, column: str, expected: str) -> TableError:
         return TableError(f"{self.place}: {column} is {self.text(column)!r}; it must be {expected}.")
 
-    def choice(self, column: str, meanings: Mapping[str, Meaning]) -> Meaning | None:
+    def choice[Meaning](self, column: str, meanings: Mapping[str, Meaning]) -> Meaning | None:
         """None for a missing value."""
         word = column_name(self.text(column))
         if word in meanings:

@@ -39,7 +39,7 @@ class Blueprint:
     scales: Mapping[str, Floats] = field(default_factory=dict)
     """For each linear layer that may run in int8, by the name of its weights: see `int8.scales_for`."""
 
-    def for_weights(self, checksum: str) -> "Blueprint":
+    def for_weights(self, checksum: str) -> Blueprint:
         """Only what still holds for the weights with this checksum."""
         return self if checksum == self.weights else replace(self, weights="", answer={}, scales={})
 

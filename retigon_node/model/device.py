@@ -78,7 +78,7 @@ def _limits(file: str) -> Iterator[list[int]]:
 
 def usable_cores() -> int:
     """The cores that this process may run on, within its container's or unit's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     return min([cores, *(math.ceil(quota / period) for quota, period in _limits("cpu.max"))])
 
 

@@ -45,7 +45,7 @@ def _planes(pixels: Pixels, where: Pixels) -> Floats:
 def _off_curve(pixels: Pixels, lit: Pixels) -> float:
     """On a coarse grid and away from every sharp edge, across which colours are mixed."""
     steps = cv2.morphologyEx(cv2.extractChannel(pixels, 1), cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-    inner = cast(Pixels, cv2.erode(lit, np.ones((9, 9), np.uint8)) & (steps < SHARP_EDGE))
+    inner = cast(Pixels, cv2.erode(lit, np.ones((9, 9), np.uint8))) & (steps < SHARP_EDGE)
     colours = _planes(cast(Pixels, cv2.blur(pixels, (3, 3))), inner).astype(np.float64)
     levels = colours.sum(axis=0).astype(np.intp)
     counts = np.maximum(np.bincount(levels), 1)

@@ -138,7 +138,8 @@ def _only(pixels: Pixels, retina: Region) -> Pixels:
         return cast(Pixels, cv2.fillConvexPoly(np.zeros(pixels.shape[:2], np.uint8), corners, (1,)))
 
     red, green, blue = cv2.split(pixels)
-    reddish = cv2.erode((red > np.maximum(green, blue)).view(np.uint8), np.ones((5, 5), np.uint8))
+    redder = (red > np.maximum(green, blue)).view(np.uint8)
+    reddish = cast(Pixels, cv2.erode(redder, np.ones((5, 5), np.uint8)))
     return cast(Pixels, cv2.copyTo(pixels, within(0.9) | (within(0.99) & reddish)))
 
 

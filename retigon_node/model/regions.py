@@ -35,7 +35,7 @@ class Region:
     def around(self, span: float, angle: float = 0.0) -> Square:
         return Square(self.x, self.y, self.diameter * span, angle)
 
-    def agrees_with(self, other: "Region") -> bool:
+    def agrees_with(self, other: Region) -> bool:
         near = math.dist((self.x, self.y), (other.x, other.y)) < 0.25 * self.diameter
         return near and 0.75 < self.diameter / other.diameter < 1.33
 

@@ -24,7 +24,7 @@ class Square:
     side: float
     angle: float = 0.0
 
-    def scaled(self, factor: float) -> "Square":
+    def scaled(self, factor: float) -> Square:
         return Square(self.x * factor, self.y * factor, self.side * factor, self.angle)
 
     def to_image(self, points: Floats, size: int) -> Floats:

@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
-
-Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
@@ -16,13 +13,13 @@ class Window:
     def offset(self) -> int:
         return self.number * self.size
 
-    def within(self, total: int) -> "Window":
+    def within(self, total: int) -> Window:
         """The last page, if the list has become too short for this one."""
         return replace(self, number=min(self.number, max(total - 1, 0) // self.size))
 
 
 @dataclass(frozen=True)
-class Page(Generic[Row]):
+class Page[Row]:
     rows: Sequence[Row]
     window: Window
     total: int
@@ -33,7 +30,9 @@ class Page(Generic[Row]):
         return self.total > self.window.offset + self.window.size
 
 
-def page_of(ids: Sequence[int], window: Window, read: Callable[[Sequence[int]], Sequence[Row]]) -> Page[Row]:
+def page_of[Row](
+    ids: Sequence[int], window: Window, read: Callable[[Sequence[int]], Sequence[Row]]
+) -> Page[Row]:
     """Reads only the rows of that page, or of the last if there are too few."""
     window = window.within(len(ids))
     return Page(read(ids[window.offset : window.offset + window.size]), window, len(ids))

@@ -31,7 +31,7 @@ def _digests(file: Path) -> dict[str, str]:
     """By top-level key. They are short, so that a password cannot be confirmed against one."""
     try:
         written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {UNREADABLE: ""}
     return {key: hashlib.sha256(repr(value).encode()).hexdigest()[:6] for key, value in written.items()}
 

@@ -53,7 +53,7 @@ def _merged(base: Any, override: Any) -> Any:
     return override
 
 
-def _explain(problem: "ErrorDetails") -> str:
+def _explain(problem: ErrorDetails) -> str:
     """The key as the file spells it, with blocks counted from 1, and what is wrong with it."""
     place, kind = list(problem["loc"]), problem["type"]
     # pydantic puts a destination's protocol in its place, though that is no key.

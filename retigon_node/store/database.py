@@ -39,7 +39,7 @@ def database_url(settings: Settings) -> URL:
         return URL.create("sqlite", database=str(settings.data_dir / "retigon.db"))
     try:
         url = make_url(settings.database_url.get_secret_value())
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg")

@@ -86,7 +86,7 @@ class Files:
     def is_whole(self, stored: Stored) -> bool:
         try:
             self.read(stored)
-        except (DamagedFileError, OSError):
+        except DamagedFileError, OSError:
             return False
         return True
 

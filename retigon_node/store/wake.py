@@ -109,7 +109,7 @@ class NotifyBell:
                 list(self.connection.notifies(timeout=seconds, stop_after=1))
             else:
                 self._listen()  # Returning at once makes the caller look for what came before the LISTEN.
-        except (psycopg.Error, SQLAlchemyError):
+        except psycopg.Error, SQLAlchemyError:
             self.close()
             time.sleep(seconds)
 

@@ -1,7 +1,6 @@
 """Trains stage 1: its outlines, which way the eye lies, and the signs that the gate reads."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from retigon_node.findings import Eye
 from retigon_node.images import Floats
 from retigon_node.model.bundle import SEGMENTER, Bundle
+from retigon_node.model.device import usable_cores
 from retigon_node.model.eye_network import EyeNetwork
 from retigon_node.model.networks import save_weights
 from retigon_node.model.outputs import LEFT, RIGHT, TURNS, Sign
@@ -110,9 +110,8 @@ def _start_from(teacher: Bundle, network: EyeNetwork) -> None:
 
 def _freeze(network: EyeNetwork, blocks: int) -> list[nn.Module]:
     """The encoder's stem and first stages, whose large planes take most of the time on a CPU."""
-    encoder = network.encoder
-    frozen = [encoder.conv_stem, encoder.bn1, *encoder.blocks[:blocks]] if blocks else []  # type: ignore[index]
-    return [module.requires_grad_(False) for module in frozen]
+    names = ["conv_stem", "bn1", *(f"blocks.{index}" for index in range(blocks))] if blocks else []
+    return [network.encoder.get_submodule(name).requires_grad_(False) for name in names]
 
 
 def train_segmenter(
@@ -140,7 +139,7 @@ def train_segmenter(
             source,
             batch_size=None,
             sampler=range(state["done"], plan.steps),
-            num_workers=(os.cpu_count() or 1) - 1 if on_gpu else 0,
+            num_workers=usable_cores() - 1 if on_gpu else 0,
             pin_memory=on_gpu,
             worker_init_fn=_one_thread,
             generator=torch.Generator(),  # Or starting would draw from the step's own random numbers.

@@ -50,7 +50,7 @@ def _paste(page: Example, part: Example, left: int, top: int, *, boxed: bool) ->
     cover = np.float32(1) if boxed else part.masks[..., RETINA:] / np.float32(255)
     page.view[place] = page.view[place] * (1 - cover) + part.view * cover
     page.masks[place] = np.maximum(page.masks[place], part.masks)
-    page.trust = list(map(min, page.trust, part.trust))
+    page.trust = list(map(min, page.trust, part.trust, strict=False))
 
 
 def _page(rng: Generator, size: int, *, black: bool) -> Example:

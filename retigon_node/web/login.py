@@ -139,7 +139,7 @@ def log_in(
     return _enter(request, store, token, earlier, form)
 
 
-def _provider(settings: Settings) -> "Provider":
+def _provider(settings: Settings) -> Provider:
     if not (oidc := settings.web.oidc):
         raise HTTPException(404, "This node has no login provider.")
     from retigon_node.accounts.oidc import Provider  # Its libraries cost memory that most sites need not pay.

@@ -67,7 +67,7 @@ def readyz(store: NodeStore, settings: NodeSettings) -> Response:
     """Whether a photograph sent now would be stored, graded and reported."""
     try:
         obstacle = _obstacle(node_status(store, settings))
-    except (StoreError, OSError):
+    except StoreError, OSError:
         obstacle = CANNOT_STORE
     return PlainTextResponse(f"{obstacle or 'ready'}\n", 503 if obstacle else 200)
 

@@ -8,7 +8,7 @@ import requests
 
 from tests.rig.basics import LOOPBACK, need, run
 
-PACKAGES = [f"@medplum/{name}@4.5.2" for name in ("core", "definitions", "fhir-router", "hl7")]
+PACKAGES = [f"@medplum/{name}@5.2.13" for name in ("core", "definitions", "fhir-router", "hl7")]
 
 
 class Medplum:
