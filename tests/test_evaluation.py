@@ -45,7 +45,7 @@ def test_the_curve_and_the_scaling_are_scikit_learns(seed, gap, count):
     logits = np.random.default_rng(seed).normal(gap * labels - 1).round(1)
     false_alarms, found, cuts = (part[1:] for part in roc_curve(labels, logits, drop_intermediate=False))
     np.testing.assert_allclose(roc(labels, logits), [cuts, found, 1 - false_alarms], atol=1e-12)
-    fit = LogisticRegression(C=10, tol=1e-9).fit(logits[:, None], labels)
+    fit = LogisticRegression(alpha=0.1, tol=1e-9).fit(logits[:, None], labels)
     expected = (fit.intercept_.item(), fit.coef_.item())
     assert platt_scaling(labels, logits) == pytest.approx(expected, rel=0.02, abs=0.02)
 

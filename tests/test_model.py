@@ -1,4 +1,5 @@
 import io
+import json
 import shutil
 import sys
 from bisect import bisect
@@ -255,14 +256,34 @@ def test_saliency_has_one_scale_and_a_sign(model):
     assert not any(shown(-2, 0.4))  # Less reassuring than the rest is not suspicious.
 
 
-def test_a_bundle_of_format_1_gives_its_results(tmp_path):
+def released(path):
+    shown = run(
+        "git", "-C", Path(__file__).parent, "show", f"410eca5:{path}", check=False, text=False, errors=None
+    )
+    return shown.stdout or pytest.skip("needs the repository's history")
+
+
+@pytest.mark.parametrize("stage_2", ["released", "shipped"])
+def test_a_bundle_of_format_1_gives_its_results(tmp_path, stage_2):
+    """The released stage 2 is too large to keep twice, so it comes from the repository's history."""
     folder = shutil.copytree(Path(__file__).parent / "formats/bundle-1", tmp_path / "bundle")
+    manifest = json.loads((folder / bundle.MANIFEST).read_text())
     for name in (bundle.CLASSIFIER, bundle.FAMILIARITY):
-        (folder / name).symlink_to(bundle.DEFAULT_BUNDLE / name)
+        if stage_2 == "released":
+            (folder / name).write_bytes(released(f"models/default/{name}"))
+        else:
+            (folder / name).symlink_to(bundle.DEFAULT_BUNDLE / name)
+            manifest["checksums"][name] = bundle.checksum(folder / name)
+    (folder / bundle.MANIFEST).write_text(json.dumps(manifest))
     model = Model(bundle.load_bundle(folder), Runtime(device="cpu", threads=1, float32=True))
+    if stage_2 == "released":
+        expected = (0.1388, 0.6166)  # As release 0.1.0 gave them, like all that follows.
+    else:
+        in_torch = examine(Model(bundle.load_bundle(folder), Eager()), EYE)
+        expected = (in_torch.probability, in_torch.uncertainty)
     said = examine(model, EYE).summary()
-    assert said.pop("probability") == pytest.approx(0.1388, abs=0.005)  # As release 0.1.0 gave them.
-    assert said.pop("uncertainty") == pytest.approx(0.6166, abs=0.02)
+    assert said.pop("probability") == pytest.approx(expected[0], abs=0.005)
+    assert said.pop("uncertainty") == pytest.approx(expected[1], abs=0.02)
     disc = {"x": 216, "y": 647, "diameter": 205}
     assert said == {
         "outcome": "no_glaucoma",

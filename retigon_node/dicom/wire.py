@@ -12,6 +12,7 @@ COMMAND, LAST = 1, 2
 """The bits of a fragment's control byte."""
 READ_BYTES = 2**18
 UNSENT_BYTES = 2**17
+TCP_NOTSENT_LOWAT = 25  # Linux's number. A Python that was built on an old system has no name for it.
 
 SOP_CLASS, COMMAND_FIELD, MESSAGE_ID, ANSWERS_ID = 0x0002, 0x0100, 0x0110, 0x0120
 PRIORITY, DATA_SET_TYPE, STATUS, COMMENT, SOP_INSTANCE = 0x0700, 0x0800, 0x0900, 0x0902, 0x1000
@@ -27,10 +28,10 @@ class ProtocolError(Exception):
 
 def socket_options() -> list[tuple[int, int, int]]:
     """No waiting to fill a packet; and little queued, or the wait for an answer would include the upload."""
-    options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
-    if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-        options.append((socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES))
-    return options
+    return [
+        (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+        (socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES),
+    ]
 
 
 def read_command(data: bytes | bytearray) -> Command:
@@ -129,7 +130,7 @@ class Wire:
                     raise EOFError
                 pieces.append(piece)
                 held, self.last_progress = held + len(piece), time.monotonic()
-                if len(piece) < READ_BYTES and hasattr(socket, "TCP_QUICKACK"):
+                if len(piece) < READ_BYTES:
                     # A peer that leaves Nagle's algorithm on would wait 40 ms for each delayed ACK.
                     self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             self.unread = memoryview(b"".join(pieces))

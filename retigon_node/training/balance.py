@@ -37,7 +37,7 @@ def _overlap(classes: tuple[list[int], list[int]], unlit: Floats) -> list[Floats
     So weighted, both classes are framed alike. Clinics often centre the disc only when they suspect glaucoma.
     """
     framing = [np.column_stack([unlit[rows] * 10, unlit[rows] > EDGE_IN_VIEW]) for rows in classes]
-    fit = LogisticRegression(C=10).fit(np.vstack(framing), np.repeat([0, 1], list(map(len, classes))))
+    fit = LogisticRegression(alpha=0.1).fit(np.vstack(framing), np.repeat([0, 1], list(map(len, classes))))
     return [fit.predict_proba(part)[:, 1 - label] for label, part in enumerate(framing)]
 
 
