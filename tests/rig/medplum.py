@@ -8,13 +8,18 @@ import requests
 
 from tests.rig.basics import LOOPBACK, need, run
 
-PACKAGES = [f"@medplum/{name}@5.2.13" for name in ("core", "definitions", "fhir-router", "hl7")]
+PACKAGES = [
+    "@medplum/core@5.2.13",
+    "@medplum/definitions@5.2.13",
+    "@medplum/fhir-router@5.2.13",
+    "@medplum/hl7@5.0.10",
+]
 
 
 class Medplum:
     def __init__(self, folder):
         npm = need(shutil.which("npm"), "npm")
-        run(npm, "install", "--prefix", folder, "--silent", "--ignore-scripts", "--no-audit", *PACKAGES)
+        run(npm, "install", "--prefix", folder, "--ignore-scripts", "--no-audit", *PACKAGES)
         script = shutil.copy(Path(__file__).with_suffix(".mjs"), folder)
         self.process = subprocess.Popen(["node", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.mllp_port, port = map(int, self.process.stdout.readline().split())
