@@ -113,6 +113,18 @@ def test_known_effects_are_recovered(tmp_path):
     assert 0.87 < low < 0.9 < high < 0.93
 
 
+def test_odds_that_the_data_cannot_give_are_left_out(tmp_path):
+    rng, lines = np.random.default_rng(0), ["label,probability,patient,outcome,source,reference_standard"]
+    cameras = [("a,photograph", 900, 0.1), ("b,photograph", 800, 0.25), ("c,clinical", 300, 0.1)]
+    for camera, count, chance in [*cameras, ("never flags,clinical", 50, 0), ("always flags,oct", 5, 1)]:
+        for _ in range(count):
+            outcome = "uncertain" if rng.random() < chance else ""
+            lines.append(f"{rng.integers(2)},0.3,{len(lines)},{outcome},{camera}")
+    odds = {one["factor"]: one["interval"] for one in evaluate(tmp_path, lines)["flagging_odds"]}
+    assert [name for name in odds if not name.startswith("glaucoma")] == ["source: b against a"]
+    assert 1 < odds["source: b against a"][0] < 3 < odds["source: b against a"][1]
+
+
 def test_a_verdict_without_its_score_is_not_taken_for_ungradable(tmp_path):
     with pytest.raises(TableError, match=r"line 2: probability .* since the outcome is no_glaucoma"):
         evaluate(tmp_path, ["label,probability,patient,outcome", "1,,a,no_glaucoma"])

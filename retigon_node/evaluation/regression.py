@@ -14,47 +14,70 @@ from retigon_node.evaluation.photos import LABELS
 from retigon_node.evaluation.predictions import Prediction, group_columns
 
 MIN_EVENTS = 3
+SEPARATED = 10
+"""Log-odds beyond this are on their way to infinity: some mix of factors tells who is flagged."""
 
 
-def _terms(scored: pd.DataFrame, flagged: Any, age: Any) -> dict[str, Any]:
-    """Each level against its factor's commonest one, with which those of too few cases are pooled."""
-    terms = {}
-    factors = {"glaucoma": scored.label.map({True: "yes", False: "no"}), **group_columns(scored)}
-    for name, values in factors.items():
-        commonest = values.mode()[0]
-        for level in sorted(set(values) - {commonest}):
-            if _has_enough_of_both(flagged[values == level]):
-                terms[f"{name}: {level} against {commonest}"] = values == level
-    if age.notna().any():
-        terms["age, per 10 years"] = (age.fillna(age.mean()) - age.mean()) / 10
-    return terms
+def _factors(scored: pd.DataFrame) -> dict[str, Any]:
+    return {"glaucoma": scored.label.map({True: "yes", False: "no"}), **group_columns(scored)}
+
+
+def _with_finite_odds(scored: pd.DataFrame) -> pd.DataFrame:
+    """Without the groups in which every case, or none, is flagged."""
+    for values in _factors(scored).values():
+        mixed = is_flagged(scored).groupby(values).transform("nunique") == 2
+        if not mixed.all():
+            return _with_finite_odds(scored[mixed])
+    return scored
 
 
 def _has_enough_of_both(flagged: Any) -> bool:
     return bool(min(flagged.sum(), (~flagged).sum()) >= MIN_EVENTS)
 
 
+def _terms(scored: pd.DataFrame, age: Any) -> tuple[pd.DataFrame, list[str]]:
+    """Each level against its factor's commonest one, and which of them have enough cases to be reported."""
+    flagged, terms, solid = is_flagged(scored), {"constant": 1.0}, []
+    for name, values in _factors(scored).items():
+        commonest = values.mode()[0]
+        for level in sorted(set(values) - {commonest}):
+            terms[term := f"{name}: {level} against {commonest}"] = values == level
+            if _has_enough_of_both(flagged[values == level]):
+                solid.append(term)
+    if age.notna().any():
+        terms[term := "age, per 10 years"] = (age.fillna(age.mean()) - age.mean()) / 10
+        solid.append(term)
+    return pd.DataFrame(terms, index=scored.index, dtype=float), solid
+
+
 def flagging_odds(frame: pd.DataFrame, ages: Sequence[float | None]) -> list[Figures]:
     """One logistic regression on all factors, with errors clustered by patient; none on too few cases.
 
-    `ages` has one for each of the predictions that `frame` was made from.
+    `ages` has one for each of the predictions that `frame` was made from. Terms that the data cannot tell
+    apart, as when each camera has a reference standard of its own, are adjusted for but not reported.
     """
-    scored = frame[frame.probability.notna()]
+    scored = _with_finite_odds(frame[frame.probability.notna()])
     flagged = is_flagged(scored)
     if not _has_enough_of_both(flagged) or scored.patient.nunique() < 2:
         return []
-    age = pd.Series([ages[index] for index in scored["index"]], scored.index, float)
-    design = pd.DataFrame({"constant": 1.0}, index=scored.index)
-    for name, column in _terms(scored, flagged, age).items():
-        wider = design.assign(**{name: column.astype(float)})
-        if np.linalg.matrix_rank(wider) == wider.shape[1]:  # Else an earlier factor already says the same.
-            design = wider
-    regression = sm.GLM(flagged.astype(float), design, sm.families.Binomial())
-    fit = regression.fit(cov_type="cluster", cov_kwds={"groups": pd.factorize(scored.patient)[0]})
-    odds, bounds = np.exp(fit.params.clip(-20, 20)), np.exp(fit.conf_int().clip(-20, 20))
+    terms, solid = _terms(scored, pd.Series([ages[index] for index in scored["index"]], scored.index, float))
+    products = terms.T @ terms
+
+    def rank(names: Any) -> int:
+        return int(np.linalg.matrix_rank(products.loc[names, names], hermitian=True))
+
+    independent: list[str] = []
+    for name in terms.columns:
+        if rank([*independent, name]) > len(independent):
+            independent.append(name)
+    regression = sm.GLM(flagged.astype(float), terms[independent], sm.families.Binomial())
+    with warnings.catch_warnings(action="ignore"):  # Of separation, whose terms are left out below.
+        fit = regression.fit(cov_type="cluster", cov_kwds={"groups": pd.factorize(scored.patient)[0]})
+        bounds = fit.conf_int()
     return [
-        {"factor": name, "odds_ratio": odds[name], "interval": list(bounds.loc[name])}
-        for name in design.columns[1:]
+        {"factor": name, "odds_ratio": np.exp(fit.params[name]), "interval": list(np.exp(bounds.loc[name]))}
+        for name in solid
+        if rank(terms.columns.drop(name)) < len(independent) and (bounds.loc[name].abs() < SEPARATED).all()
     ]
 
 
