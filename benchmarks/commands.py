@@ -66,8 +66,9 @@ def studies(bench, table, count):
         f"{Path(table).resolve().parent / row['path']},{row['label']},{row['patient']}" for row in chosen
     ]
     (part := bench.place() / "part.csv").write_text("\n".join(["path,label,patient", *lines]))
-    for command in ("evaluate", "calibrate"):
-        seconds = timed(lambda: run(RETIGON, command, part, "--out", bench.place() / "out"))
+    # Thresholds that were fitted to these sources can seldom be bettered, and would not be written.
+    for command, options in {"evaluate": [], "calibrate": ["--force"]}.items():
+        seconds = timed(lambda: run(RETIGON, command, part, *options, "--out", bench.place() / "out"))
         show(f"{command}, {count} photographs", seconds, "s")
 
 
