@@ -1,10 +1,9 @@
 """A file to a `Finding`, for the worker, `analyze` and evaluation alike."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import batched, chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,8 @@ from retigon_node.paths import read_file
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-DECODE_AHEAD = 4
+LANES = 4
+"""Threads for many photographs, so that some are decoded and gauged while the networks see another."""
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,16 @@ def grade_files(model: Model, paths: Iterable[Path], batch: int) -> Iterator[lis
     return grade_each(model, paths, file_subjects, batch)
 
 
+def side_by_side[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, on several threads. It runs only a few items ahead of its caller."""
+    with ThreadPoolExecutor(LANES) as pool:
+        yield from pool.map(work, items, buffersize=LANES + 1)
+
+
 def grade_each[Source](
     model: Model, sources: Iterable[Source], read: Callable[[Source], Iterator[Subject]], batch: int
 ) -> Iterator[list[Finding] | RetigonError]:
-    """For each source in turn, a finding per frame or the error. Sources are decoded ahead of the model."""
+    """For each source in turn, a finding per frame, or the error that kept it from being read."""
 
     def start(source: Source) -> tuple[Subject, Iterator[Subject]] | RetigonError:
         try:
@@ -128,20 +134,18 @@ def grade_each[Source](
         except RetigonError as error:
             return error
 
-    with ThreadPoolExecutor(min(batch + 1, 8)) as pool:
-        started = (pool.submit(start, source) for source in sources)
-        ahead: deque[Future[tuple[Subject, Iterator[Subject]] | RetigonError]] = deque()
-        while True:
-            ahead.extend(islice(started, batch + DECODE_AHEAD - len(ahead)))
-            if not ahead:
-                return
-            files = [ahead.popleft().result() for _ in range(min(batch, len(ahead)))]
-            firsts = iter(grade(model, [file[0] for file in files if isinstance(file, tuple)]))
-            for file in files:
-                if isinstance(file, tuple):
-                    yield [next(firsts), *(grade(model, [subject])[0] for subject in file[1])]
-                else:
-                    yield file
+    def grade_batch(some: Sequence[Source]) -> list[list[Finding] | RetigonError]:
+        files = [start(source) for source in some]
+        firsts = iter(grade(model, [file[0] for file in files if isinstance(file, tuple)]))
+        results: list[list[Finding] | RetigonError] = []
+        for file in files:
+            if isinstance(file, tuple):
+                results.append([next(firsts), *(grade(model, [subject])[0] for subject in file[1])])
+            else:
+                results.append(file)
+        return results
+
+    return chain.from_iterable(side_by_side(grade_batch, batched(sources, batch, strict=False)))
 
 
 def most_serious(findings: Iterable[Finding]) -> Finding:

@@ -13,7 +13,7 @@ from retigon_node.errors import RetigonError, TableError
 from retigon_node.evaluation.metrics import roc
 from retigon_node.evaluation.photos import Row
 from retigon_node.findings import Outcome
-from retigon_node.grading import read_photo
+from retigon_node.grading import read_photo, side_by_side
 from retigon_node.model.bundle import Thresholds
 from retigon_node.model.decision import Familiarity, centred_entropy, decide, log_odds, probability_of
 from retigon_node.model.locate import sigmoid
@@ -42,14 +42,19 @@ def score_rows(
     networks: Networks, rows: Sequence[Row], progress: Progress, task: str
 ) -> Iterator[tuple[Row, Score]]:
     """The gradable rows, through the served path."""
-    for row in progress.track(rows, description=task):
+
+    def score(row: Row) -> Score | None:
         try:
-            [reading] = networks.read([read_photo(row.path)])
+            photo = read_photo(row.path)
         except RetigonError as error:
             progress.console.print(f"Left out {row.path}: {error}", markup=False)
-            continue
-        if isinstance(reading.result, Score):
-            yield row, reading.result
+            return None
+        [reading] = networks.read([photo])
+        return reading.result if isinstance(reading.result, Score) else None
+
+    for row, result in zip(progress.track(rows, description=task), side_by_side(score, rows), strict=True):
+        if result:
+            yield row, result
 
 
 def operating_point(labels: NDArray[np.bool_], probabilities: NDArray[np.float64], aim: Aim) -> float:
