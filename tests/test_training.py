@@ -171,7 +171,7 @@ def test_a_site_trains_its_own_classifier_without_opening_its_test_rows(site, tm
         table = table.replace(f"\n{number}.jpg", "\nmissing.jpg")
     (site / "no-test.csv").write_text(table)
     options = ("--recipe", site / "tiny.toml", "--segmenter", "shipped", "--out", tmp_path / "own")
-    run(RETIGON, "train", site / "no-test.csv", *options)
+    assert "leaked" not in run(RETIGON, "train", site / "no-test.csv", *options).stderr
     options = ("--bundle", tmp_path / "own", "--out", tmp_path / "report.html", "--json", "--stability")
     results = json.loads(run(RETIGON, "evaluate", site / "photos.csv", *options).stdout)
     assert results["per"]["photograph"]["cases"] == 100 - len(kept)

@@ -100,12 +100,18 @@ def options(
         os.environ["RETIGON_CONFIG"] = str(config)
 
 
+def _skip_the_last_collection() -> None:
+    """It would take a third of a short command. Triton, which torch loads, would report a leak without it."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     """The entry point. An error that the user can mend is one line and an exit code, with no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a name that the locale cannot spell.
     warnings.simplefilter("ignore")  # The DICOM libraries' warnings quote patients' names.
-    atexit.register(gc.freeze)  # Collecting garbage on the way out would take a third of a short command.
+    atexit.register(_skip_the_last_collection)
     try:
         app()
     except RetigonError as error:

@@ -30,8 +30,10 @@ NARROWEST_INT8 = 64
 """Layers with fewer outputs are heads: cheap, and nothing after them averages their error away."""
 FIRST_BLOCK = "blocks.0."
 """It stays in float32: in int8 it would cause more error than all the later blocks together."""
-INT8_LOGIT_ERROR = 0.04
-"""Root mean square. About 0.1 moves a probability near the threshold by 0.03."""
+INT8_LOGIT_ERROR = 0.027
+"""Root mean square. At 0.032, more than one probability in a hundred moves by over 0.03."""
+HEADROOMS = (1.05, 1.1, 1.15, 1.2, 1.25)
+"""Some tokens are the same in every photograph, so their rounding is a bias. Each headroom has another."""
 
 
 class _Weightless(nn.Module):
@@ -62,7 +64,7 @@ def _graph(network: nn.Module, view: Tensor, outputs: list[str]) -> tuple[bytes,
         return file.read_bytes(), file.with_suffix(".bin").read_bytes()
 
 
-def _scales(network: nn.Module, views: Floats) -> dict[str, Floats]:
+def _candidate_scales(network: nn.Module, views: Floats) -> list[dict[str, Floats]]:
     layers = {
         name: layer
         for name, layer in network.named_modules()
@@ -78,28 +80,25 @@ def _scales(network: nn.Module, views: Floats) -> dict[str, Floats]:
         layer.register_forward_pre_hook(note)
     for view in views:
         network(torch.from_numpy(view[None]))
-    scales = {}
+    candidates: list[dict[str, Floats]] = [{} for _ in HEADROOMS]
     for name, layer in layers.items():
         lowest, highest, mean, variance = torch.stack(seen[layer], dim=1).numpy()
-        scales[f"{name}.weight"] = scales_for(
-            layer.weight.numpy(), lowest.min(0), highest.max(0), mean.mean(0), variance.mean(0)
-        )
-    return scales
+        overall = np.stack([lowest.min(0), highest.max(0), mean.mean(0), variance.mean(0)])
+        for scales, headroom in zip(candidates, HEADROOMS, strict=True):
+            scales[f"{name}.weight"] = scales_for(layer.weight.numpy(), overall, headroom)
+    return candidates
 
 
-def _int8_error(blueprint: Blueprint, weights: Path, views: Floats) -> float:
-    exact, reduced = (
-        load_graph(blueprint, weights, threads=0, reduced=reduced)(views)["evidence"].mean(axis=1)
-        for reduced in (False, True)
-    )
-    return float(np.sqrt(np.square(exact - reduced).mean()))
+def _logits(blueprint: Blueprint, weights: Path, views: Floats) -> Floats:
+    evidence = load_graph(blueprint, weights, threads=0, reduced=True)(views)["evidence"]
+    return np.asarray(evidence.mean(axis=1))
 
 
 def make_blueprint(folder: Path, spec: NetworkSpec, views: Floats | None = None) -> Blueprint:
     """For the trained network in `folder`.
 
-    `views` are stage 2's inputs for some dozens of training photographs. Three quarters of them fix the int8
-    scales, which are kept only if the rest then score as they do in float32.
+    `views` are stage 2's inputs for some dozens of training photographs. Three quarters of them give int8
+    scales. Those are kept with which the rest score most nearly as in float32, if that is near enough.
     """
     network, weights = load_network(folder, spec), folder / spec.file
     view = standardise(cut(data.retina(), SAMPLE_DISC, spec.size))[None]
@@ -110,8 +109,10 @@ def make_blueprint(folder: Path, spec: NetworkSpec, views: Floats | None = None)
     if views is None:
         return exact
     for_scales, for_checking = np.split(views, [len(views) * 3 // 4])
-    reduced = replace(exact, scales=_scales(network, for_scales))
-    return reduced if _int8_error(reduced, weights, for_checking) <= INT8_LOGIT_ERROR else exact
+    candidates = [replace(exact, scales=scales) for scales in _candidate_scales(network, for_scales)]
+    expected = _logits(exact, weights, for_checking)
+    errors = [np.sqrt(np.square(_logits(one, weights, for_checking) - expected).mean()) for one in candidates]
+    return candidates[np.argmin(errors)] if min(errors) <= INT8_LOGIT_ERROR else exact
 
 
 def write_graph(folder: Path, spec: NetworkSpec, views: Floats | None = None) -> None:

@@ -10,7 +10,6 @@ from retigon_node.model.quiet_openvino import openvino
 LEVELS = 255
 LARGEST_PAIR = 127
 """Without VNNI, a processor adds the products of two neighbouring channels in 16 bits, and would overflow."""
-HEADROOM = 1.1
 BALANCES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 ops = openvino.opset13
@@ -23,15 +22,18 @@ def unit_of(weights: Floats) -> Floats:
     return cast(Floats, np.maximum(largest, 1e-12) / LARGEST_PAIR)
 
 
-def scales_for(weights: Floats, lowest: Floats, highest: Floats, mean: Floats, variance: Floats) -> Floats:
+def scales_for(weights: Floats, seen: Floats, headroom: float) -> Floats:
     """Three rows, with a column for each input channel: the value of level 0, the step, and the mean.
 
     A transformer's few huge channels would leave the others no levels if all had one step. Steps of their
     own move that spread into the weights, so the two share it (SmoothQuant, arXiv:2211.10438), in the
     balance that adds the least noise.
+
+    `seen` has four rows: each channel's lowest value, its highest, its mean and its variance.
     """
+    lowest, highest, mean, variance = seen
     # A channel that was quiet in the photographs seen may not be in the next.
-    span = HEADROOM * np.maximum(highest - lowest, np.median(highest - lowest))
+    span = headroom * np.maximum(highest - lowest, np.median(highest - lowest))
     strength = np.maximum(np.sqrt(np.square(weights).mean(axis=0)), 1e-8)
 
     def step_at(balance: float) -> Floats:

@@ -45,7 +45,7 @@ from retigon_node.training.segmenter import train_segmenter
 from retigon_node.training.teacher import teach
 
 FAMILIAR_PHOTOS = 1500
-INT8_PHOTOS = 128
+INT8_PHOTOS = 384
 
 
 def _work_folder(out: Path, recipe: Recipe, rows: Sequence[Row]) -> Path:
