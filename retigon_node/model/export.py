@@ -97,8 +97,8 @@ def _logits(blueprint: Blueprint, weights: Path, views: Floats) -> Floats:
 def make_blueprint(folder: Path, spec: NetworkSpec, views: Floats | None = None) -> Blueprint:
     """For the trained network in `folder`.
 
-    `views` are stage 2's inputs for some dozens of training photographs. Three quarters of them give int8
-    scales. Those are kept with which the rest score most nearly as in float32, if that is near enough.
+    `views` are stage 2's inputs for a sample of training photographs. Three quarters of them give several
+    sets of int8 scales. The rest choose the set that scores most like float32; none, if it is too far off.
     """
     network, weights = load_network(folder, spec), folder / spec.file
     view = standardise(cut(data.retina(), SAMPLE_DISC, spec.size))[None]
